@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.bus import Bus, Event, InvalidArgument, RuntimeStopped
+from greenroom.bus.retry import backoff
 from greenroom.kernel import (
     Activations,
     Alarm,
@@ -182,8 +183,7 @@ class Stage:
                 await asyncio.sleep(self.backoff(failures))
 
     def backoff(self, failures: int) -> float:
-        ceiling = min(_FIRST_RETRY * 2.0 ** min(failures - 1, 16), _LONGEST_RETRY)
-        return self.random.uniform(ceiling / 2, ceiling)
+        return backoff(failures, _FIRST_RETRY, _LONGEST_RETRY, self.random)
 
     async def _wake(self, session_id: str) -> None:
         with suppress(SessionNotFound, SessionDamaged):

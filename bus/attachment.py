@@ -4,10 +4,12 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
 from .errors import GreenroomError, RuntimeStopped
 from .event import Event
 from .log import Log, failure_fields
+from .retry import backoff
 from .subscriptions import NamedSubscription, Subscription
 
 log = Log("greenroom.bus")
@@ -73,8 +75,8 @@ class Attachment:
                 await asyncio.sleep(1)
 
     async def _deliver(self, event: Event) -> None:
-        name, delay = self._subscription.name, _FIRST_RETRY
-        while True:
+        name = self._subscription.name
+        for failures in count(1):
             try:
                 if inspect.isawaitable(outcome := self._callback(event)):
                     await outcome
@@ -92,7 +94,6 @@ class Attachment:
             if name is None:
                 return
             with suppress(TimeoutError):
-                async with asyncio.timeout(delay):
+                async with asyncio.timeout(backoff(failures, _FIRST_RETRY, _LONGEST_RETRY)):
                     await self._closing.wait()
                 raise RuntimeStopped("the event is left for the next consumer")
-            delay = min(delay * 2, _LONGEST_RETRY)

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
+from greenroom.bus.retry import backoff
 
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 """Who restarts when a child fails: it alone, every child, or it and those started after it."""
@@ -56,5 +57,4 @@ class RestartBudget:
             times.popleft()
         if policy.max_restarts is not None and len(times) > policy.max_restarts:
             return None
-        ceiling = min(policy.max_backoff, policy.backoff * 2.0 ** min(len(times) - 1, 32))
-        return self._random.uniform(ceiling / 2, ceiling)
+        return backoff(len(times), policy.backoff, policy.max_backoff, self._random)

@@ -1,13 +1,13 @@
 """Makes calls and follows streams over a link that may break."""
 
 import asyncio
-import random
 import secrets
 import time
 from collections.abc import Callable
 from contextlib import aclosing
 
 from greenroom.bus import Event, RuntimeStopped, SubscriptionBusy
+from greenroom.bus.retry import backoff
 
 from .calls import Batches, Call, Link, R, Stream
 from .errors import ReplyLost, Unreachable
@@ -20,14 +20,14 @@ class _Outage:
 
     def __init__(self, patience: float) -> None:
         self._deadline = time.monotonic() + patience
-        self._pause = _FIRST_PAUSE
+        self._failures = 0
 
     async def wait(self) -> bool:
         """Pause before another attempt. False if there is to be none."""
         if time.monotonic() >= self._deadline:
             return False
-        await asyncio.sleep(self._pause * random.uniform(0.5, 1))
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._failures += 1
+        await asyncio.sleep(backoff(self._failures, _FIRST_PAUSE, _LONGEST_PAUSE))
         return True
 
 

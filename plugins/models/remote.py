@@ -6,7 +6,6 @@ differ in many small ways, and their own refusals stay true longer than a table 
 """
 
 import asyncio
-import random
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -24,6 +23,7 @@ from greenroom.actors import (
     Usage,
 )
 from greenroom.bus import Log
+from greenroom.bus.retry import backoff
 
 from . import history, prices
 from .calls import write_json
@@ -149,9 +149,8 @@ class RemoteModel(Model):
             raise self._error(failure, f" ({asked}, and max_retry_delay is {cap:g} s)")
         if retries >= settings.retries:
             raise self._error(failure, f" (tried {retries + 1} times)" if retries else "")
-        backoff = min(cap, settings.retry_delay * (1 << min(retries, 30)))
         # Jitter goes on top of Retry-After, or all who were refused together would return together.
-        return min(cap, failure.wait + backoff * random.uniform(0.5, 1))
+        return min(cap, failure.wait + backoff(retries + 1, settings.retry_delay, cap))
 
     def _error(self, failure: Failure, note: str = "") -> ModelError:
         text = " ".join(self._endpoint.redact(str(failure)).split())[:_MOST_ERROR_CHARACTERS]
