@@ -1,9 +1,27 @@
 """The session and tool actors, their messages, and the ports that plugins implement or receive."""
 
 from . import events
-from .agent import Agent
-from .catalogue import Page, Sessions
-from .errors import (
+from .handles.session import Session
+from .handles.sessions import Sessions
+from .handles.turn import Turn
+from .ports.agent import Agent, Compaction, Loop, Reply, Step
+from .ports.hooks import Deny, Hook, Rewrite
+from .ports.model import (
+    ContextOverflow,
+    Model,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    ModelStream,
+    Provider,
+    ToolSpec,
+)
+from .ports.session import SessionCalls
+from .ports.tools import Context, Tool, ToolOutput, Toolset
+from .rules.listing import SessionView
+from .tools.decorator import tool
+from .tools.functions import actor_tools
+from .values.errors import (
     AgentNotFound,
     ApprovalNotFound,
     KeyConflict,
@@ -14,18 +32,18 @@ from .errors import (
     SessionClosed,
     SessionQuarantined,
     ToolError,
+    TurnFailed,
     TurnNotFound,
     TurnTimeout,
 )
-from .function_tools import actor_tools, tool
-from .hooks import Deny, Hook, Rewrite
-from .ids import child_id, is_child_id, parse_child_id
-from .listing import SessionInfo, SessionView
-from .messages import (
+from .values.history import last_rounds, tokens_used
+from .values.ids import child_id, is_child_id, parse_child_id
+from .values.messages import (
     Image,
     Message,
     Outcome,
     Part,
+    Price,
     ProviderBlock,
     Reasoning,
     Role,
@@ -35,33 +53,20 @@ from .messages import (
     Usage,
     estimate_tokens,
 )
-from .model import (
-    ContextOverflow,
-    Model,
-    ModelError,
-    ModelReply,
-    ModelRequest,
-    ModelStream,
-    Provider,
-    Sampling,
-    ToolSpec,
-)
-from .options import Budget, TurnOptions
-from .records import (
+from .values.options import Budget, Sampling, TurnOptions
+from .values.records import (
     Approval,
     Closing,
     MemoryEntry,
+    Page,
     Restoration,
+    SessionInfo,
     Status,
     Summary,
     Timer,
     Todo,
     TurnResult,
 )
-from .roster import Price
-from .session import Session
-from .tools import Context, Tool, ToolOutput, Toolset
-from .turn import Turn
 
 __all__ = [
     "Agent",
@@ -70,12 +75,14 @@ __all__ = [
     "ApprovalNotFound",
     "Budget",
     "Closing",
+    "Compaction",
     "Context",
     "ContextOverflow",
     "Deny",
     "Hook",
     "Image",
     "KeyConflict",
+    "Loop",
     "MemoryEntry",
     "Message",
     "MessageNotFound",
@@ -92,6 +99,7 @@ __all__ = [
     "Provider",
     "ProviderBlock",
     "Reasoning",
+    "Reply",
     "Restoration",
     "Rewrite",
     "Role",
@@ -99,12 +107,14 @@ __all__ = [
     "Session",
     "SessionArchived",
     "SessionBusy",
+    "SessionCalls",
     "SessionClosed",
     "SessionInfo",
     "SessionQuarantined",
     "SessionView",
     "Sessions",
     "Status",
+    "Step",
     "Summary",
     "Text",
     "Timer",
@@ -117,6 +127,7 @@ __all__ = [
     "ToolSpec",
     "Toolset",
     "Turn",
+    "TurnFailed",
     "TurnNotFound",
     "TurnOptions",
     "TurnResult",
@@ -127,6 +138,8 @@ __all__ = [
     "estimate_tokens",
     "events",
     "is_child_id",
+    "last_rounds",
     "parse_child_id",
+    "tokens_used",
     "tool",
 ]

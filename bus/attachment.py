@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
-from .errors import GreenroomError, RuntimeStopped
+from .errors import GreenroomError, RuntimeStopped, check_loop
 from .event import Event
 from .log import Log, failure_fields
 from .retry import backoff
@@ -40,6 +40,7 @@ class Attachment:
 
         Called by the callback, it takes effect when the callback returns.
         """
+        check_loop(self._task.get_loop())
         if asyncio.current_task() is self._task:
             self._closed_by_callback = True
             return

@@ -5,8 +5,21 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 GAP = "bus.gap"
+
+VERSION_1_TOPICS = frozenset(
+    """
+    actor.restarted approval.requested approval.resolved bus.gap child.stopped context.compacted
+    input.accepted input.due journal.lost memory.removed memory.stored message.added
+    session.archived session.closed session.created session.deleted session.quarantined
+    session.restored session.unarchived session.unquarantined session.updated tool.finished
+    tool.progress tool.started turn.delta turn.finished turn.paused turn.reset turn.resumed
+    turn.started usage.reported
+    """.split()  # noqa: SIM905
+)
+"""The only topics that an application cannot use. Never add to it: any other name may be in use."""
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -18,6 +31,12 @@ class Event(Struct, frozen=True, gc=False):
     seq: int | None
     at: datetime
     data: Any
+    built_in: bool = False
+    """Whether it is the runtime's. An application may use the name of a newer built-in topic."""
+
+    def __post_init__(self) -> None:
+        if not self.built_in and self.topic in VERSION_1_TOPICS:
+            force_setattr(self, "built_in", True)
 
 
 class Gap(Struct, frozen=True, gc=False):

@@ -1,15 +1,17 @@
 """Topics are segments joined by dots. In a pattern, `*` matches one segment and `**` the rest."""
 
 import re
+from collections.abc import Collection
 
 from .errors import InvalidArgument
+from .event import VERSION_1_TOPICS
 
 _SEGMENT = re.compile(r"[^\s.*\x00-\x1f\ud800-\udfff]+")
 _MAX_LENGTH = 256
 
 
-def check_topic(topic: str) -> None:
-    """Raise `InvalidArgument` unless `topic` can be published."""
+def check_own_topic(topic: str, reserved: Collection[str] = VERSION_1_TOPICS) -> None:
+    """Raise `InvalidArgument` unless an application may publish or store `topic`."""
     if not (
         isinstance(topic, str)
         and len(topic) <= _MAX_LENGTH
@@ -18,6 +20,8 @@ def check_topic(topic: str) -> None:
         raise InvalidArgument(
             f"{topic!r:.80} is not a topic; write words joined by dots, such as 'order.shipped'"
         )
+    if topic in reserved:
+        raise InvalidArgument(f"{topic!r} is a built-in topic; use a prefix of your own")
 
 
 class Pattern:

@@ -9,11 +9,11 @@ from typing import Any
 import pykka
 
 from .attachment import Attachment
-from .errors import GreenroomError, InvalidArgument, RuntimeStopped, SubscriptionBusy
+from .errors import GreenroomError, InvalidArgument, RuntimeStopped, SubscriptionBusy, check_loop
 from .event import GAP, Event, utc_now
 from .feed import Feed
 from .log import Log
-from .patterns import Pattern, check_topic
+from .patterns import Pattern, check_own_topic
 from .subscriptions import LiveSubscription, NamedSubscription, Start, Subscription
 
 log = Log("greenroom.bus")
@@ -45,6 +45,8 @@ class Bus:
         self._routes: dict[str, list[Subscription]] = {}
         self._attachments: list[Attachment] = []
         self._stopped = False
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """If set, calls made on any other event loop are refused."""
 
     def subscribe(
         self,
@@ -83,6 +85,7 @@ class Bus:
 
     async def drop(self, name: str) -> None:
         """Forget a named subscription and its cursor."""
+        check_loop(self.loop)
         self._check_free(name)
         await self._feed.drop_cursor(name)
 
@@ -95,9 +98,7 @@ class Bus:
     # The rest is for the runtime that owns the bus.
 
     def check_own_topic(self, topic: str) -> None:
-        check_topic(topic)
-        if topic in self._built_in:
-            raise InvalidArgument(f"{topic!r} is a built-in topic; use a prefix of your own")
+        check_own_topic(topic, self._built_in)
 
     def emit(self, event: Event) -> None:
         """Route any event, built-in topics included."""
@@ -168,3 +169,4 @@ class Bus:
     def _check_running(self) -> None:
         if self._stopped:
             raise RuntimeStopped("the runtime has stopped")
+        check_loop(self.loop)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, Self
 
-from .errors import InvalidArgument, RuntimeStopped
+from .copying import isolated
+from .errors import InvalidArgument, RuntimeStopped, check_loop
 from .event import GAP, Event, Gap
 from .feed import Feed, Placed
 from .patterns import Pattern
@@ -20,6 +21,7 @@ _POLL_SECONDS = 1.0  # other processes may write the same store, and they do not
 class Subscription:
     """Events that match a pattern: enter it with `async with`, then read it with `async for`.
 
+    Each event is the reader's own copy.
     Reading raises `RuntimeStopped` once the runtime has stopped and nothing is left to read.
     """
 
@@ -34,8 +36,9 @@ class Subscription:
         self.pattern = pattern
         self._join = join
         self._leave = leave
-        self._stirred = asyncio.Event()
-        self._entered = self._stopped = False
+        self._wakeup = asyncio.Event()
+        self._entered_on: asyncio.AbstractEventLoop | None = None
+        self._stopped = False
 
     @property
     def lag(self) -> int:
@@ -52,11 +55,11 @@ class Subscription:
 
     def stop(self) -> None:
         self._stopped = True
-        self._stirred.set()
+        self._wakeup.set()
 
     async def __aenter__(self) -> Self:
         self._join(self)
-        self._entered = True
+        self._entered_on = asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
@@ -70,8 +73,9 @@ class Subscription:
         raise NotImplementedError
 
     def _check_entered(self) -> None:
-        if not self._entered:
+        if self._entered_on is None:
             raise InvalidArgument("enter a subscription with `async with` before you read it")
+        check_loop(self._entered_on)
 
     def _check_running(self) -> None:
         if self._stopped:
@@ -107,15 +111,15 @@ class LiveSubscription(Subscription):
         else:
             missed = events.pop().data.missed if events[-1].topic == GAP else 0
             events.append(Event(GAP, None, None, None, event.at, Gap(missed + 1)))
-        self._stirred.set()
+        self._wakeup.set()
 
     async def __anext__(self) -> Event:
         while not self._events:
             self._check_entered()
             self._check_running()
-            self._stirred.clear()
-            await self._stirred.wait()
-        return self._events.popleft()
+            self._wakeup.clear()
+            await self._wakeup.wait()
+        return isolated(self._events.popleft())
 
 
 class NamedSubscription(Subscription):
@@ -143,7 +147,7 @@ class NamedSubscription(Subscription):
         self._cursor: dict[int, int] = {}
         self._unsaved = False
         self._page: deque[Placed] = deque()
-        self._in_hand: Placed | None = None
+        self._current: Placed | None = None
         self._unread = 0
 
     @property
@@ -153,7 +157,7 @@ class NamedSubscription(Subscription):
     def offer(self, event: Event) -> None:
         if event.seq is not None:
             self._unread += 1
-            self._stirred.set()
+            self._wakeup.set()
 
     def ahead(self) -> list[Event]:
         return [placed.event for placed in self._page if self.pattern.matches(placed.event.topic)]
@@ -168,7 +172,7 @@ class NamedSubscription(Subscription):
         except BaseException:
             self._leave(self)
             raise
-        self._cursor, self._entered = dict(cursor), True
+        self._cursor, self._entered_on = dict(cursor), asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
@@ -187,10 +191,10 @@ class NamedSubscription(Subscription):
             if not self._page:
                 await self._fetch()
                 continue
-            self._in_hand = self._page.popleft()
-            if self.pattern.matches(self._in_hand.event.topic):
+            self._current = self._page.popleft()
+            if self.pattern.matches(self._current.event.topic):
                 self._unread = max(0, self._unread - 1)
-                return self._in_hand.event
+                return isolated(self._current.event)
 
     async def save(self) -> None:
         """Store how far the subscriber has got."""
@@ -200,18 +204,18 @@ class NamedSubscription(Subscription):
             self._unsaved = cursor != self._cursor
 
     def _mark_handled(self) -> None:
-        if placed := self._in_hand:
+        if placed := self._current:
             self._cursor[placed.partition] = placed.position
-            self._in_hand, self._unsaved = None, True
+            self._current, self._unsaved = None, True
 
     async def _fetch(self) -> None:
         self._check_entered()
         await self.save()
         self._check_running()
-        self._stirred.clear()
+        self._wakeup.clear()
         self._page.extend(await self._feed.feed_after(self._cursor, _PAGE))
-        if not self._page and not self._stirred.is_set():
+        if not self._page and not self._wakeup.is_set():
             self._unread = 0
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
-                    await self._stirred.wait()
+                    await self._wakeup.wait()

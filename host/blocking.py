@@ -8,8 +8,9 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial, wraps
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, overload
 
+from greenroom.actors import Session, SessionCalls
 from greenroom.bus import Event, InvalidArgument, RuntimeStopped
 from greenroom.kernel import Deadlock
 
@@ -29,7 +30,7 @@ class Startable(Protocol):
 
 
 class _Portal:
-    """The way into an event loop from other threads."""
+    """Runs calls on an event loop for other threads."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self.loop = loop
@@ -208,12 +209,24 @@ class BlockingRuntime(Blocking):
                     self._thread.join()
 
 
-def blocking(runtime: Startable) -> BlockingRuntime:
-    """The calls of a `Runtime` or a client, for any thread but that of its event loop.
+@overload
+def blocking(runtime: Startable) -> BlockingRuntime: ...
+
+
+@overload
+def blocking(runtime: SessionCalls) -> Blocking: ...
+
+
+def blocking(runtime: Any) -> Blocking:
+    """The calls of a `Runtime`, a client or a `Session`, for any thread but its event loop's.
 
     One that is running is used as it is. Otherwise `with`, or `start()` and `stop()`, run it on
     a background thread.
     """
+    if isinstance(runtime, Session):
+        return Blocking(runtime, _Portal(runtime.loop))
     if not hasattr(runtime, "sessions"):
-        raise InvalidArgument("blocking() takes a Runtime or a client; for a URL, use connect()")
+        raise InvalidArgument(
+            "blocking() takes a Runtime, a client or a Session; for a URL, use connect()"
+        )
     return BlockingRuntime(runtime)

@@ -13,14 +13,31 @@ from typing import Any, Self
 
 import pykka
 
-from greenroom.actors import Agent, Hook, Price, Provider, Sessions, SessionView, Tool, Toolset
-from greenroom.actors import events as ev
-from greenroom.actors.hooks import Hooks
-from greenroom.actors.listing import Listing
-from greenroom.actors.roster import Roster
-from greenroom.actors.stage import Settings, Stage
-from greenroom.actors.tool_actor import Toolbox
+from greenroom.actors import (
+    Agent,
+    Hook,
+    Price,
+    Provider,
+    Session,
+    Sessions,
+    SessionView,
+    Tool,
+    Toolset,
+)
+from greenroom.actors.handles.ports import Ports
+from greenroom.actors.rules.listing import Listing
+from greenroom.actors.session.agents import AgentRegistry
+from greenroom.actors.session.family import Family
+from greenroom.actors.session.job import JobServices
+from greenroom.actors.session.local import LocalSessions
+from greenroom.actors.session.mail import Mail
+from greenroom.actors.session.settings import Settings
+from greenroom.actors.session.store import Store as SessionStore
+from greenroom.actors.tools.hooks import Hooks
+from greenroom.actors.tools.runner import ToolRunners
 from greenroom.bus import Bus, InvalidArgument, RuntimeStopped, utc_now
+from greenroom.bus.errors import check_loop
+from greenroom.bus.event import VERSION_1_TOPICS
 from greenroom.kernel import (
     Child,
     Environment,
@@ -37,6 +54,7 @@ from greenroom.kernel import (
     ask,
 )
 from greenroom.kernel.journal import Journal, JsonlJournal, MemoryJournal
+from greenroom.plugins.loops import ChatLoop
 from greenroom.plugins.models import default_providers
 
 Store = str | os.PathLike[str] | Journal[Listing]
@@ -84,7 +102,6 @@ class Runtime:
     """
 
     _bus_type: type[Bus] = Bus
-    _stage_type: type[Stage] = Stage
 
     def __init__(
         self,
@@ -129,10 +146,8 @@ class Runtime:
         self.store_path = _folder_of(store)
         """The store's folder, if it is one."""
         self.journal = journal_for(store, read_only=read_only)
-        self.bus = self._bus_type(
-            self.journal, ask, built_in=[*ev.STORED, *ev.LIVE, ev.LOST], clock=clock
-        )
-        settings = Settings(
+        self.bus = self._bus_type(self.journal, ask, built_in=VERSION_1_TOPICS, clock=clock)
+        self._settings = settings = Settings(
             deps=deps,
             workspace=self.workspace,
             limits=limits,
@@ -142,13 +157,20 @@ class Runtime:
             read_only=read_only,
             resume=resume,
             clock=clock,
+            random=self._environment.random,
         )
-        roster = Roster(agents, self._registry, prices or {}, limits)
-        all_hooks = Hooks([*(hook for _, hook in self._registry.each(Hook)), *hooks], limits)
-        self._stage = self._stage_type(
-            self.journal, self.bus, roster, all_hooks, self._environment, settings
-        )
-        self.sessions = Sessions(self._stage)
+        registry = AgentRegistry(agents, self._registry, prices or {}, limits, ChatLoop())
+        self._hooks = Hooks([*(hook for _, hook in self._registry.each(Hook)), *hooks], limits)
+        incognito = MemoryJournal(SessionView(), limits.incognito_bytes)
+        own = SessionStore(self.journal, incognito, settings)
+        self._local = LocalSessions(own, self.bus, registry, self._environment, settings)
+        reads, mail = self._route(self._local)
+        self._ports = Ports(reads, mail, Family(reads, mail, settings), registry, settings)
+        self.sessions = Sessions(self._ports)
+
+    def _route(self, local: LocalSessions) -> tuple[SessionStore, Mail]:
+        """How callers read and reach sessions. Shards put their own ports here."""
+        return local.store, local
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -158,14 +180,19 @@ class Runtime:
         await self.stop()
 
     async def start(self) -> None:
-        """Open the store, start the plugins, and then resume what was left unfinished."""
+        """Open the store, start the plugins, and then resume what was left unfinished.
+
+        Raises:
+            StoreLocked: Another process writes the store.
+            PluginError: A plugin failed to start.
+        """
         if self.loop or self._stopping:
             raise InvalidArgument("a Runtime starts only once; make a new one")
-        self.loop = asyncio.get_running_loop()
-        stage, exits = self._stage, self._exits
+        self.loop = self.bus.loop = self._settings.loop = asyncio.get_running_loop()
+        local, ports, exits = self._local, self._ports, self._exits
         try:
             await self.journal.open()
-            end_waits = partial(stage.endings.fail, None, RuntimeStopped("the runtime has stopped"))
+            end_waits = partial(local.waiters.fail, None, RuntimeStopped("the runtime has stopped"))
             exits.callback(end_waits)
             exits.push_async_callback(self.journal.close)
             self._root = root = await Root.start(self._environment)
@@ -173,12 +200,13 @@ class Runtime:
             exits.push_async_callback(root.stop, 4 * _STOP_SECONDS)
             exits.push_async_callback(self.bus.stop, min(self._drain_seconds, _STOP_SECONDS))
             exits.callback(end_waits)  # already here, since subscribers and actors may be waiting
-            exits.push_async_callback(stage.stop, self._drain_seconds)
-            stage.toolbox = Toolbox(await root.group("tools", Policy(max_restarts=None)))
-            stage.open()
-            if not stage.settings.read_only:
+            exits.push_async_callback(local.stop, self._drain_seconds)
+            tools = ToolRunners(await root.group("tools", Policy(max_restarts=None)))
+            shared = (ports.settings, ports.agents, ports.family, self._hooks, tools)
+            local.open(JobServices(*shared, partial(Session, ports)))
+            if not ports.settings.read_only:
                 await self._start_plugins(root)
-                stage.begin_work(self._resume)
+                local.begin_work(self._resume)
         except BaseException:
             self._started.set()
             await self.stop()
@@ -201,6 +229,8 @@ class Runtime:
 
     async def stop(self) -> None:
         """Drain to the deadline and release the store. Unfinished turns resume next time."""
+        if self.loop and not self.loop.is_closed():
+            check_loop(self.loop)
         self._root = None
         self._stopping = self._stopping or asyncio.ensure_future(self._release())
         await asyncio.shield(self._stopping)
@@ -226,17 +256,18 @@ class Runtime:
         """
         if self._root is None:
             raise RuntimeStopped("the runtime is not running; use it with `async with`")
+        check_loop(self.loop)
         return await self._root.spawn(Child(actor_class, args, kwargs, name, restart), policy)
 
     @property
     def awake(self) -> int:
         """How many sessions are in memory."""
-        return len(self._stage.sessions)
+        return len(self._local.actors)
 
     @property
     def agents(self) -> list[Agent]:
         """The default agent first."""
-        return [cast.agent for cast in self._stage.roster]
+        return [bound.agent for bound in self._ports.agents]
 
     @property
     def plugins(self) -> Mapping[str, Sequence[object]]:
@@ -245,13 +276,13 @@ class Runtime:
 
     def tree(self, sessions: int = 50) -> Node:
         """The supervision tree, with those `sessions` that have the most restarts and mail."""
-        cells = list(self._stage.sessions)
+        cells = list(self._local.actors)
         shown = heapq.nlargest(sessions, reversed(cells), key=lambda c: (c.restarts, c.depth))
         group = Node(
             "sessions",
             "Activations",
             self._root is not None,
-            self._stage.sessions.restarts,
+            self._local.actors.restarts,
             sum(cell.depth for cell in cells),
             tuple(Node.of(cell, "SessionActor") for cell in shown),
         )

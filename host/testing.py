@@ -19,7 +19,7 @@ from greenroom.actors import (
     ToolCall,
     Usage,
 )
-from greenroom.actors.commands import Inspect
+from greenroom.actors.session.mail import Inspect
 from greenroom.bus import InvalidArgument
 
 __all__ = ["FunctionModel", "crash"]
@@ -83,4 +83,4 @@ async def crash(session: Session) -> None:
         raise _Bug("greenroom.testing.crash")
 
     with suppress(_Bug):
-        await session._stage.ask(session.id, Inspect(fail), urgent=True)
+        await session._ports.mail.ask(session.id, Inspect(fail), urgent=True)

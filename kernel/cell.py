@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
 from random import Random
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import pykka
 from msgspec import Struct, field
@@ -61,6 +61,7 @@ def answer(reply: Reply | None, value: object = None, error: BaseException | Non
 class Restarted(Struct, frozen=True):
     """Data of `actor.restarted`. `error` is the type of what was raised."""
 
+    topic: ClassVar[str] = "actor.restarted"
     name: str
     restarts: int
     error: str | None

@@ -1,6 +1,6 @@
 """A runtime's calls from another process."""
 
-from . import record_calls, runtime_calls, session_calls  # noqa: F401  they fill the table
+from . import runtime_calls, session_calls  # noqa: F401  they fill the table
 from .calls import TABLE, Batches, Call, Link, Stream
 from .errors import AccessDenied, ReplyLost, Unreachable
 from .remote import Client, Remote, connect

@@ -109,14 +109,14 @@ class _Remote(Subscription):
                 failed = self._reading
                 self._read_on(self.caller.follow(self._request))  # for whoever asks again
                 failed.result()
-            self._stirred.clear()
+            self._wakeup.clear()
             self._drained.set()
-            await self._stirred.wait()
+            await self._wakeup.wait()
         return self._events.popleft()
 
     def _read_on(self, batches: Batches[Event]) -> None:
         self._reading = asyncio.create_task(self._read(batches))
-        self._reading.add_done_callback(lambda _: self._stirred.set())
+        self._reading.add_done_callback(lambda _: self._wakeup.set())
 
     async def _read(self, batches: Batches[Event]) -> None:
         async with aclosing(batches):
@@ -125,7 +125,7 @@ class _Remote(Subscription):
                     self._events.extend(batch)
                 else:
                     self._reopened()
-                self._stirred.set()
+                self._wakeup.set()
                 while self._events:
                     self._drained.clear()
                     await self._drained.wait()

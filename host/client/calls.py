@@ -76,13 +76,18 @@ class Link(Protocol):
 TABLE: list[type[Request]] = []
 
 
-def route(line: str, status: int = 200, *, repeatable: bool = True) -> Callable[[Q], Q]:
-    """Enter a request in the table, at a `line` such as "GET /v1/agents"."""
+def route(
+    line: str, status: int = 200, *, repeatable: bool = True, reply: Any = None
+) -> Callable[[Q], Q]:
+    """Enter a request in the table, at a `line` such as "GET /v1/agents".
+
+    The type of its `reply` is the parameter of its base class, unless given.
+    """
 
     def enter(kind: Q) -> Q:
         method, path = line.split()
-        reply = get_args(vars(kind)["__orig_bases__"][0])[0]
-        kind.route = Route(method, path, 204 if reply is type(None) else status, reply, repeatable)
+        gives = reply or get_args(vars(kind)["__orig_bases__"][0])[0]
+        kind.route = Route(method, path, 204 if gives is type(None) else status, gives, repeatable)
         TABLE.append(kind)
         return kind
 

@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from greenroom.actors import Agent, Approval, Page, Restoration
-from greenroom.actors.importing import read_file
+from greenroom.actors.transfer.importing import read_file
 from greenroom.kernel import SessionExists, SessionNotFound, well_formed
 
 from . import runtime_calls as calls
 from .caller import Caller
-from .record_calls import Restore
-from .session import RemoteSession, made
+from .session import RemoteSession, handle, made
 from .session_calls import Delete
 
 
@@ -63,7 +62,7 @@ class RemoteSessions:
         )
 
     async def get(self, id: str) -> RemoteSession:
-        session = RemoteSession(self._caller, id)
+        session = handle(self._caller, id)
         await session.info()
         return session
 
@@ -75,11 +74,11 @@ class RemoteSessions:
         return await self.get(id)
 
     async def find(self, prefix: str) -> RemoteSession:
-        return RemoteSession(self._caller, (await self._call(calls.Find(prefix))).id)
+        return handle(self._caller, (await self._call(calls.Find(prefix))).id)
 
     async def last(self) -> RemoteSession | None:
         page = await self.list(limit=1)
-        return RemoteSession(self._caller, page[0].id) if page else None
+        return handle(self._caller, page[0].id) if page else None
 
     async def search(self, text: str, *, limit: int = 100) -> Page:
         return Page((await self._call(calls.Search(well_formed(text), limit))).sessions)
@@ -88,10 +87,12 @@ class RemoteSessions:
         return await self._call(calls.AllApprovals(limit))
 
     async def shared(self, name: str) -> RemoteSession:
-        return RemoteSession(self._caller, (await self._call(calls.Share(name))).id)
+        return handle(self._caller, (await self._call(calls.Share(name))).id)
 
     async def restore(self, id: str | None = None) -> Restoration:
-        return await self._call(calls.RestoreLast() if id is None else Restore(id))
+        if id is None:
+            return await self._call(calls.RestoreLast())
+        return await handle(self._caller, id).restore()
 
     async def delete(self, id: str) -> None:
         await self._call(Delete(id))

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from greenroom.actors import Approval, Restoration, SessionInfo
+from greenroom.actors.ports.session import Count
 from greenroom.bus import GAP, Event, InvalidArgument, Pattern, Start
 from greenroom.kernel import Node
 from greenroom.runtime import Runtime
 
 from .calls import Batches, Call, Route, Stream, route
-from .session_calls import Count
 
 
 class SessionPage(Struct, frozen=True):

@@ -1,32 +1,26 @@
-"""The calls of one session and its turns."""
+"""The requests about one session and its turns.
 
-from collections.abc import Mapping, Sequence
+Most are made from the declarations in `SessionCalls`. Those written out here differ in HTTP from
+their Python form: they stream, wait for a bounded time, or give an id in place of a handle.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_type_hints
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct
 
-from greenroom.actors import (
-    Approval,
-    Image,
-    Message,
-    Session,
-    SessionInfo,
-    Timer,
-    Todo,
-    TurnOptions,
-    TurnResult,
-    TurnTimeout,
-    Usage,
-)
-from greenroom.actors.options import WhenBusy
+from greenroom.actors import Image, Session, SessionInfo, TurnOptions, TurnResult, TurnTimeout
+from greenroom.actors.ports.session import ROUTES, Count
+from greenroom.actors.values.options import WhenBusy
+from greenroom.actors.values.records import ExportFormat
 from greenroom.bus import Event, InvalidArgument
 from greenroom.runtime import Runtime
 
 from .calls import Batches, Call, R_co, Stream, route
 
-Count = Annotated[int, Meta(ge=0, le=2**53)]
 Wait = Annotated[float, Meta(ge=0, le=300)]
 
 AT = "/v1/sessions/{session_id}"
@@ -47,32 +41,32 @@ class OnSession(Call[R_co], frozen=True):
         raise NotImplementedError
 
 
-@route(f"GET {AT}")
-class GetInfo(OnSession[SessionInfo], frozen=True):
-    """Read a session's record."""
+def _request_for(call: Callable[..., Any], line: str, status: int, repeatable: bool) -> Any:
+    """The request whose fields are a declared call's parameters."""
+    hints, (method, _, path) = get_type_hints(call, include_extras=True), line.partition(" ")
+    _, *parameters = inspect.signature(call).parameters.values()
+    fields: list[Any] = [
+        (p.name, hints[p.name])
+        if p.default is p.empty or f"{{{p.name}}}" in path
+        else (p.name, hints[p.name], p.default)
+        for p in parameters
+    ]
 
-    async def on(self, session: Session) -> SessionInfo:
-        return await session.info()
+    async def on(self: object, session: Session) -> Any:
+        arguments = {p.name: getattr(self, p.name) for p in parameters}
+        return await getattr(session, call.__name__)(**arguments)
+
+    name = ("Get" if method == "GET" else "") + call.__name__.title().replace("_", "")
+    namespace = {"on": on, "__doc__": (call.__doc__ or "").partition("\n")[0]}
+    kind = defstruct(name, fields, bases=(OnSession,), namespace=namespace, kw_only=True)
+    enter = route(f"{method} {AT}{path}", status, repeatable=repeatable, reply=hints["return"])
+    return enter(kind)  # type: ignore[type-var]
 
 
-@route(f"PATCH {AT}", repeatable=False)
-class Update(OnSession[SessionInfo], frozen=True):
-    """Change the title, usage, models, metadata and todos at one stroke."""
-
-    title: str | None = None
-    usage: Usage | None = None
-    models: Mapping[str, str | None] | None = None
-    metadata: Mapping[str, Any] | None = None
-    todos: Sequence[Todo] | None = None
-
-    async def on(self, session: Session) -> SessionInfo:
-        return await session.update(
-            title=self.title,
-            usage=self.usage,
-            models=self.models,
-            metadata=self.metadata,
-            todos=self.todos,
-        )
+DECLARED: dict[str, type[OnSession[Any]]] = {
+    declared[0].__name__: _request_for(*declared) for declared in ROUTES
+}
+"""The request for each declared call, by the call's name."""
 
 
 @route(f"DELETE {AT}")
@@ -161,14 +155,6 @@ class CancelTurn(OnSession[bool], frozen=True):
         return await (await session.turn(self.turn_id)).cancel()
 
 
-@route(f"POST {AT}/cancel", repeatable=False)
-class Cancel(OnSession[bool], frozen=True):
-    """Cancel the running turn. The reply says whether there was one."""
-
-    async def on(self, session: Session) -> bool:
-        return await session.cancel()
-
-
 @route(f"GET {AT}/idle")
 class WaitIdle(OnSession[None], frozen=True):
     """Wait up to `timeout` seconds until no turn is running or queued."""
@@ -202,48 +188,6 @@ class SessionEvents(Stream[Event], frozen=True):
                     return
 
 
-@route(f"POST {AT}/events", 201, repeatable=False)
-class Record(OnSession[Event], frozen=True):
-    """Store and publish an event under a topic of your own."""
-
-    topic: str
-    data: Any = None
-
-    async def on(self, session: Session) -> Event:
-        return await session.record(self.topic, self.data)
-
-
-@route(f"GET {AT}/messages")
-class GetMessages(OnSession[list[Message]], frozen=True):
-    """List the messages, oldest first: all, or the `last` so many `before` a message's id."""
-
-    last: Count | None = None
-    before: str | None = None
-
-    async def on(self, session: Session) -> list[Message]:
-        return await session.messages(self.last, self.before)
-
-
-@route(f"POST {AT}/messages", 201, repeatable=False)
-class AddMessage(OnSession[Message], frozen=True):
-    """Add to the history without running a turn."""
-
-    role: Literal["system", "user", "assistant"]
-    text: str
-    metadata: Mapping[str, Any] | None = None
-
-    async def on(self, session: Session) -> Message:
-        return await session.add_message(self.role, self.text, self.metadata)
-
-
-@route(f"GET {AT}/approvals")
-class GetApprovals(OnSession[list[Approval]], frozen=True):
-    """List the calls that wait for an answer, here and in the sessions below."""
-
-    async def on(self, session: Session) -> list[Approval]:
-        return await session.approvals()
-
-
 @route(f"POST {AT}/approvals/{{call_id}}")
 class Resolve(OnSession[None], frozen=True):
     """Approve a call, or deny it with a `reason`."""
@@ -261,19 +205,28 @@ class Resolve(OnSession[None], frozen=True):
             await session.deny(self.call_id, self.reason, self.by)
 
 
-@route(f"GET {AT}/timers")
-class GetTimers(OnSession[list[Timer]], frozen=True):
-    """List the inputs that are not yet due."""
+@route(f"GET {AT}/export")
+class Export(Stream[str], frozen=True):
+    """Download every event as `jsonl`, or the messages as `markdown`."""
 
-    async def on(self, session: Session) -> list[Timer]:
-        return await session.timers()
+    session_id: str
+    format: ExportFormat = "jsonl"
+
+    async def run(self, runtime: Runtime) -> Batches[str]:
+        session = await runtime.sessions.get(self.session_id)
+        yield []
+        async with aclosing(session.export(self.format)) as pieces:
+            async for text in pieces:
+                yield [text]
 
 
-@route(f"DELETE {AT}/timers/{{turn_id}}")
-class CancelTimer(OnSession[None], frozen=True):
-    """Cancel a timer."""
+@route(f"POST {AT}/fork", 201)
+class Fork(OnSession[SessionInfo], frozen=True):
+    """Make a session with this history, up to the round of the message `through`."""
 
-    turn_id: str
+    through: str | None = None
+    id: str | None = None
+    title: str | None = None
 
-    async def on(self, session: Session) -> None:
-        await session.cancel_timer(self.turn_id)
+    async def on(self, session: Session) -> SessionInfo:
+        return await (await session.fork(self.through, id=self.id, title=self.title)).info()

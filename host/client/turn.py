@@ -5,10 +5,9 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
-from msgspec.structs import replace
-
 from greenroom.actors import TurnResult, TurnTimeout
-from greenroom.actors.events import TurnReset
+from greenroom.actors.ports.session import TurnCalls
+from greenroom.actors.values.resuming import StreamPosition
 from greenroom.bus import Event
 
 from .caller import Caller
@@ -19,16 +18,13 @@ _POLL_SECONDS = 25.0  # proxies give up on a silent request after 30 or 60
 _LATE_SECONDS = 2.0
 
 
-class RemoteTurn:
-    """See `Turn`. A result's `output` is plain JSON, since its type lives in the other process."""
+class RemoteTurn(TurnCalls):
+    """See `TurnCalls`. A result's `output` is plain JSON: its type lives in the other process."""
 
     def __init__(self, caller: Caller, session_id: str, turn_id: str) -> None:
         self.id = turn_id
         self.session_id = session_id
         self._caller = caller
-
-    def __repr__(self) -> str:
-        return f"<Turn {self.id} of session {self.session_id!r}>"
 
     async def result(self, timeout: float | None = None) -> TurnResult:
         try:
@@ -59,13 +55,9 @@ async def resumed(
     caller: Caller, stream: Callable[[int], Stream[Event]], after: int
 ) -> AsyncGenerator[Event, None]:
     """The events of `stream(after)`, taken up again after each break with no gap or repeat."""
-    streaming: Event | None = None  # the last delta given out, until its message follows
-    async with aclosing(caller.follow(lambda: stream(after))) as batches:
+    position = StreamPosition(after)
+    async with aclosing(caller.follow(lambda: stream(position.after))) as batches:
         async for batch in batches:
-            if streaming and not batch:  # the text so far is about to come again, whole
-                batch = [replace(streaming, topic="turn.reset", data=TurnReset())]
-            for event in batch:
-                after = event.seq or after
-                if event.topic in ("turn.delta", "turn.reset", "message.added"):
-                    streaming = event if event.topic == "turn.delta" else None
+            for event in batch or position.restart():
+                position.advance(event)
                 yield event

@@ -191,5 +191,5 @@ def write_event(event: Event) -> bytes:
 
 def read_event(data: bytes) -> Event:
     event = _decode_event(data)
-    kind = TOPICS.get(event.topic)
+    kind = TOPICS.get(event.topic) if event.built_in else None
     return event if kind is None else replace(event, data=msgspec.convert(event.data, kind))

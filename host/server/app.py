@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError, InvalidArgument, Log, failure_fields
 from greenroom.client import TABLE, Call, Link, Remote, Stream, calls, wire
 from greenroom.client.runtime_calls import GetMetrics
-from greenroom.client.session_calls import GetInfo
+from greenroom.client.session_calls import DECLARED
 from greenroom.kernel import LimitExceeded, MailboxFull
 from greenroom.runtime import Runtime
 
@@ -117,7 +117,7 @@ class _Api:
         if last_id and resumed:
             if not (last_id.isascii() and last_id.isdigit() and len(last_id) < 16):
                 raise InvalidArgument(f"Last-Event-ID is an event's seq, not {last_id!r:.80}")
-            info = await self._link.call(GetInfo(getattr(stream, "session_id", "")))
+            info = await self._link.call(DECLARED["info"](getattr(stream, "session_id", "")))
             if int(last_id) > info.seq:  # or every stored event up to it would be held back
                 raise InvalidArgument(
                     f"Last-Event-ID is {last_id}, but session {info.id!r} ends at {info.seq}; "

@@ -5,6 +5,8 @@ import sys
 
 import structlog
 
+from greenroom.actors import TurnResult
+from greenroom.actors import events as ev
 from greenroom.bus import GAP, Event, Log
 
 log = Log("greenroom.server")
@@ -42,10 +44,10 @@ class _Relay(logging.Handler):
 
 def log_ending(event: Event) -> None:
     data, ids = event.data, {"session_id": event.session_id, "turn_id": event.turn_id}
-    if event.topic == "turn.finished":
+    if event.topic == TurnResult.topic:
         tokens = data.usage.total_tokens
         log.info(event.topic, **ids, status=data.status, reason=data.reason, tokens=tokens)
-    elif event.topic == "tool.finished":
+    elif event.topic == ev.ToolFinished.topic:
         log.info(event.topic, **ids, call_id=data.call_id, tool=data.name, outcome=data.outcome)
     elif event.topic == GAP:
         log.warning("log lines were lost", missed=data.missed)

@@ -4,8 +4,10 @@ from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from greenroom.actors import Usage
+from greenroom.actors import Message, TurnResult, Usage
+from greenroom.actors import events as ev
 from greenroom.bus import GAP, Attachment, Event, Subscription
+from greenroom.kernel import Restarted
 from greenroom.runtime import Runtime
 
 _TURN_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 1800)
@@ -67,23 +69,23 @@ class Metrics:
 
     def _count(self, event: Event) -> None:
         topic, data = event.topic, event.data
-        if topic in ("turn.started", "turn.resumed"):
+        if topic in (ev.TurnStarted.topic, ev.TurnResumed.topic):
             self._started_at[event.session_id] = (event.turn_id, event.at)
-        elif topic == "turn.finished":
+        elif topic == TurnResult.topic:
             self._turns.labels(data.status).inc()
             turn_id, started = self._started_at.get(event.session_id, (None, event.at))
             if turn_id == event.turn_id:  # a queued turn can be cancelled before it starts
                 del self._started_at[event.session_id]
                 self._turn_seconds.observe((event.at - started).total_seconds())
-        elif topic == "message.added" and data.usage and event.turn_id:
+        elif topic == Message.topic and data.usage and event.turn_id:
             self._spend(data.model, data.usage)
-        elif topic == "context.compacted" and data.usage:
+        elif topic == ev.ContextCompacted.topic and data.usage:
             self._spend(data.summary.model, data.usage)
-        elif topic == "tool.finished":
+        elif topic == ev.ToolFinished.topic:
             self._calls.labels(data.outcome).inc()
-        elif topic == "actor.restarted":
+        elif topic == Restarted.topic:
             self._restarts.inc()
-        elif topic == "session.deleted":
+        elif topic == ev.Deleted.topic:
             self._started_at.pop(event.session_id, None)
         elif topic == GAP:
             self._started_at.clear()

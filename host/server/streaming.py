@@ -10,9 +10,8 @@ from contextlib import aclosing, suppress
 
 import msgspec
 from litestar.types import Receive, Send
-from msgspec.structs import replace
 
-from greenroom.actors.events import TurnReset
+from greenroom.actors.values.resuming import StreamPosition
 from greenroom.bus import Event, GreenroomError
 from greenroom.client import Batches, wire
 
@@ -35,14 +34,11 @@ async def write_text(batches: Batches[str], receive: Receive, send: Send) -> Non
 
 async def _frames(batches: Batches[Event], may_hold_text: bool) -> Chunks:
     """A client that resumes may hold the start of an answer that is about to come again whole."""
+    position = StreamPosition(may_hold_text=may_hold_text)
     yield b"retry: 1000\n\n"
     try:
         async for batch in batches:
-            for event in batch if may_hold_text else ():
-                may_hold_text &= event.topic not in ("turn.delta", "message.added")
-                if event.topic == "turn.delta":
-                    yield _frame(replace(event, topic="turn.reset", data=TurnReset()))
-            yield b"".join(map(_frame, batch))
+            yield b"".join([_frame(each) for event in batch for each in position.advance(event)])
     except GreenroomError as error:
         data = msgspec.json.encode(wire.Failure.of(error))
         yield b"event: %b\ndata: %b\n\n" % (wire.STREAM_ERROR, data)

@@ -14,17 +14,17 @@ from greenroom.bus import GreenroomError, InvalidArgument
 from greenroom.kernel import Node, Root, StoreLocked
 from greenroom.kernel.journal import PARTITIONS
 
-from ..runtime import Runtime
 from . import placement
+from .bus import FrontBus
+from .directory import Directory
 from .link import Link
-from .routing import RoutingStage
-from .spanning import FrontBus
+from .routing import RoutedRuntime
 from .wire import HEARTBEAT_SECONDS, SILENCE_SECONDS, ShardUnavailable, pack
 
 _STOP_SECONDS = 45.0  # beside draining: the longest that a runtime gives its plugins and actors
 
 
-class Shards(Runtime):
+class Shards(RoutedRuntime):
     """A front end of the shards that serve one store. It has the calls of a `Runtime`.
 
     The first front end starts the shards, later ones join them, and the last to stop stops them.
@@ -41,8 +41,8 @@ class Shards(Runtime):
         options: Those of `Runtime`. They are pickled.
     """
 
-    _bus_type, _stage_type = FrontBus, RoutingStage
-    _stage: RoutingStage
+    _bus_type = FrontBus
+    bus: FrontBus
 
     def __init__(
         self,
@@ -66,10 +66,11 @@ class Shards(Runtime):
         from greenroom.plugins.postgres import PostgresJournal
 
         self._tables = PostgresJournal(store, SessionView(), partitions=(), patience=patience)
+        self._directory = Directory(None, shards)
         super().__init__(self._tables, **placement.options_of(setup, options))
-        if self._stage.settings.read_only or not self._resume:
+        if self._settings.read_only or not self._resume:
             raise InvalidArgument("shards always write and resume; to read, use a Runtime")
-        self._resume, self._stage.shards = False, shards
+        self._resume, self.bus.links = False, self._directory.links
         self._address = ray
         self._actor_options = actor_options or {}
         self._reports: dict[int, tuple[int, Node]] = {}
@@ -93,7 +94,7 @@ class Shards(Runtime):
                         f"stop them first. One that was killed counts for {SILENCE_SECONDS:g} s"
                     )
                 await placement.end(stranger)
-        links = self._stage.links
+        links = self._directory.links
         self._exits.push_async_callback(self._leave)
         for number in range(plan.shards):
             find = partial(self._find, number)
@@ -103,14 +104,16 @@ class Shards(Runtime):
         self._exits.push_async_callback(_cancel, listening)
 
     async def _find(self, number: int) -> Any:
+        from .shard import Shard  # it needs the extra
+
         if self._stopping:
             raise ShardUnavailable("this front end is stopping")
-        return await placement.find_or_start(self._plan, number, self._actor_options)
+        return await placement.find_or_start(Shard, self._plan, number, self._actor_options)
 
     async def _await_shards(self) -> None:
         loop, patience = asyncio.get_running_loop(), self._plan.patience
         deadline = loop.time() + patience
-        while away := [link for link in self._stage.links.values() if not link.up.is_set()]:
+        while away := [link for link in self._directory.links.values() if not link.up.is_set()]:
             for link in away:
                 if isinstance(link.failure, GreenroomError):
                     raise link.failure
@@ -126,7 +129,7 @@ class Shards(Runtime):
     async def _listen(self, link: Link) -> None:
         while True:
             with suppress(GreenroomError):
-                awake, tree, commits = await link.call("report")
+                awake, tree, commits = await link.call("status")
                 self._reports[link.number] = awake, tree
                 for seconds in commits:
                     if self.journal.on_sync:
@@ -140,10 +143,10 @@ class Shards(Runtime):
             if unused:
                 await placement.end(link.actor)
 
-        self._stage.accepting = False
+        self._settings.accepting = False
         # Subscribers save their place and give up their names while the shards are still there.
         await self.bus.stop(min(self._drain_seconds, 5.0))
-        await asyncio.gather(*map(leave, self._stage.links.values()))
+        await asyncio.gather(*map(leave, self._directory.links.values()))
 
     async def _let_go(self, actor: Any, link: str, *, placed: bool = True) -> bool:
         """Have a shard drain unless another front end uses it, and say whether it may be ended."""
@@ -163,7 +166,7 @@ class Shards(Runtime):
     def tree(self, sessions: int = 50) -> Node:
         """Each shard's supervision tree, as of about a second ago, with up to 50 sessions."""
         shards = []
-        for number, link in self._stage.links.items():
+        for number, link in self._directory.links.items():
             node = Node(self._plan.name(number), "Runtime", link.up.is_set(), 0, 0, ())
             if number in self._reports:
                 group, *others = self._reports[number][1].children

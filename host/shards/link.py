@@ -1,4 +1,4 @@
-"""The calling end of the way to one shard, whichever process that shard is now.
+"""The calling end of the connection to one shard, whichever process that shard is now.
 
 One Ray call at a time carries all the waiting requests, and another fetches all the waiting
 answers and events. So each direction keeps its order, and batches grow with the load.
@@ -68,19 +68,19 @@ class Link:
         self._loop = asyncio.get_running_loop()
         self._numbers = count(1)
         self._unsent: list[Request] = []
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._waiters: dict[int, _Waiter] = {}
         self._taps: dict[int, _Tap] = {}
         self._closed = False
         self._tasks = [asyncio.create_task(self._run()), asyncio.create_task(self._expire())]
 
-    async def call(self, duty: str, *arguments: object, plain: bool = True) -> Any:
+    async def call(self, method: str, *arguments: object, plain: bool = True) -> Any:
         """Waits for a shard that is away. Raises `ShardLost` if it goes after the call is sent."""
         if len(self._unsent) >= _MOST_UNSENT:
             raise MailboxFull(f"too many calls wait for shard {self.number}; try again later")
         packed = pack(arguments, plain=plain)
         number, waiter = self._expect()
-        self._post(number, duty, packed)
+        self._post(number, method, packed)
         try:
             return await waiter.future
         finally:
@@ -97,17 +97,17 @@ class Link:
         self._waiters.pop(promise, None)
 
     async def tap(
-        self, subscription: Subscription, duty: str, *arguments: object
+        self, subscription: Subscription, method: str, *arguments: object
     ) -> tuple[int, Any]:
         """Have events offered to `subscription` until `untap`. Returns a number, and the answer."""
         number = next(self._numbers)
         tap = self._taps[number] = _Tap(subscription, None)
         try:
-            answer = await self.call(duty, number, *arguments)
+            answer = await self.call(method, number, *arguments)
         except BaseException:
             self.untap(number)
             raise
-        if duty == "tap":
+        if method == "tap":
             tap.again = pack((number, *arguments))
         return number, answer
 
@@ -129,22 +129,24 @@ class Link:
         self._waiters[number] = waiter = _Waiter(self._loop.create_future(), self._loop.time())
         return number, waiter
 
-    def _post(self, number: int, duty: str, arguments: bytes) -> None:
-        self._unsent.append((number, duty, arguments))
-        self._stirred.set()
+    def _post(self, number: int, method: str, arguments: bytes) -> None:
+        self._unsent.append((number, method, arguments))
+        self._wakeup.set()
 
     async def _run(self) -> None:
         while True:
             try:
                 self.actor = await self._find()
-                await self._converse(await _heard(self.actor.attach.remote(self.id, self.front)))
+                await self._exchange(
+                    await _within_timeout(self.actor.attach.remote(self.id, self.front))
+                )
             except Exception as error:
                 self.failure = getattr(error, "cause", None) or error
             if self.up.is_set():
                 self._break()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _converse(self, token: str) -> None:
+    async def _exchange(self, token: str) -> None:
         lasting = {number: tap.again for number, tap in self._taps.items() if tap.again}
         self._unsent[:0] = [(number, "tap", again) for number, again in lasting.items()]
         self.up.set()
@@ -160,12 +162,12 @@ class Link:
 
     async def _send(self, token: str) -> None:
         while True:
-            self._stirred.clear()
+            self._wakeup.clear()
             while self._unsent:
                 await asyncio.sleep(0)  # callers that were woken together share a batch
                 if batch := [each for each in take_batch(self._unsent) if self._mark_sent(each)]:
-                    await _heard(self.actor.deliver.remote(token, batch))
-            await self._stirred.wait()
+                    await _within_timeout(self.actor.deliver.remote(token, batch))
+            await self._wakeup.wait()
 
     def _mark_sent(self, request: Request) -> bool:
         """Say if the request is still wanted."""
@@ -175,7 +177,7 @@ class Link:
 
     async def _receive(self, token: str) -> None:
         while True:
-            for answer in await _heard(self.actor.collect.remote(token)):
+            for answer in await _within_timeout(self.actor.collect.remote(token)):
                 self._take(answer)
 
     def _take(self, answer: Answer) -> None:
@@ -239,7 +241,7 @@ async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _heard(call: Awaitable[Any]) -> Any:
+async def _within_timeout(call: Awaitable[Any]) -> Any:
     async with asyncio.timeout(SILENCE_SECONDS):
         return await call
 

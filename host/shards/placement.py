@@ -67,14 +67,12 @@ async def find(plan: Plan, name: str) -> Any:
     return await asyncio.to_thread(ray.get_actor, name, plan.namespace)
 
 
-async def find_or_start(plan: Plan, number: int, options: Mapping[str, Any]) -> Any:
+async def find_or_start(shard: type, plan: Plan, number: int, options: Mapping[str, Any]) -> Any:
     def start() -> Any:
         import ray
 
-        from .shard import Shard
-
         chosen = {"num_cpus": 1, "scheduling_strategy": "SPREAD", **options}
-        actor_class = ray.remote(Shard).options(
+        actor_class: Any = ray.remote(shard).options(
             name=plan.name(number),
             namespace=plan.namespace,
             get_if_exists=True,

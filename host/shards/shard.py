@@ -11,16 +11,16 @@ from functools import partial
 from greenroom.actors import SessionView
 from greenroom.bus import GreenroomError, Log, failure_fields
 from greenroom.kernel import Node, PluginError
-from greenroom.kernel.journal import PARTITIONS
+from greenroom.kernel.journal import DELETED, PARTITIONS
 from greenroom.plugins.postgres import PostgresJournal
 
-from ..runtime import Runtime
 from . import placement
+from .bus import ShardBus
+from .connection import Connection
+from .directory import Directory
 from .link import Link
 from .placement import Plan
-from .routing import RoutingStage
-from .spanning import SpanningBus
-from .visitor import Visitor
+from .routing import RoutedRuntime
 from .wire import HEARTBEAT_SECONDS, SILENCE_SECONDS, Answer, Detached, Request
 
 _log = Log("greenroom.shards")
@@ -29,9 +29,8 @@ _RETRY_SECONDS = 1.0
 _COMMITS_REPORTED = 1000
 
 
-class _ShardRuntime(Runtime):
-    _bus_type, _stage_type = SpanningBus, RoutingStage
-    _stage: RoutingStage
+class _ShardRuntime(RoutedRuntime):
+    _bus_type = ShardBus
 
     def __init__(self, plan: Plan, number: int) -> None:
         self.tables = PostgresJournal(
@@ -40,15 +39,19 @@ class _ShardRuntime(Runtime):
             partitions=range(number, PARTITIONS, plan.shards),
             writer=plan.name(number),
         )
+        self._directory = directory = Directory(number, plan.shards)
         super().__init__(self.tables, **placement.options_of(*pickle.loads(plan.application)))
         self._commits: deque[float] = deque(maxlen=_COMMITS_REPORTED)
         self.tables.on_sync = self._commits.append
-        self.stage = stage = self._stage
-        stage.number, stage.shards, stage.report = number, plan.shards, self._report
+        self._handlers.report = self._report
+        self.bus.tap(DELETED, None, lambda gone: directory.forget(str(gone.session_id)))
         for other in set(range(plan.shards)) - {number}:
             find = partial(placement.find, plan, plan.name(other))
-            stage.links[other] = link = Link(other, find, plan.patience, front=False)
+            directory.links[other] = link = Link(other, find, plan.patience, front=False)
             self._exits.push_async_callback(link.close)
+
+    def accept(self, front: bool) -> Connection:
+        return Connection(self._handlers, self._ports.agents, front)
 
     def _report(self) -> tuple[int, Node, list[float]]:
         commits = list(self._commits)
@@ -63,7 +66,7 @@ class Shard:
         self._runtime: _ShardRuntime | None = None
         self._failure: GreenroomError | None = None
         self._tried = asyncio.Event()
-        self._visitors: dict[str, Visitor] = {}
+        self._connections: dict[str, Connection] = {}
         self._retiring = False
         with suppress(ValueError, OSError):  # each model call in flight takes a file
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -73,7 +76,7 @@ class Shard:
     async def _live(self) -> None:
         while (runtime := await self._start()) is None:
             await asyncio.sleep(_RETRY_SECONDS)
-        sweeping = asyncio.create_task(self._dismiss_the_silent())
+        sweeping = asyncio.create_task(self._close_silent_connections())
         try:
             await runtime.tables.displaced()
         finally:
@@ -95,44 +98,44 @@ class Shard:
         self._tried.set()
         return self._runtime
 
-    async def _dismiss_the_silent(self) -> None:
+    async def _close_silent_connections(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
             oldest = loop.time() - SILENCE_SECONDS  # taken first: our own stall is not theirs
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            for link, visitor in list(self._visitors.items()):
-                if visitor.heard_at < oldest:
-                    self._visitors.pop(link).dismiss()
+            for link, connection in list(self._connections.items()):
+                if connection.heard_at < oldest:
+                    self._connections.pop(link).close()
 
     async def attach(self, link: str, front: bool) -> str:
-        """Begin a conversation, in the place of this link's last. Returns its token."""
+        """Open a connection, in place of this link's last. Returns its token."""
         await self._tried.wait()
         if self._retiring:
             raise Detached
         if self._runtime is None:
             raise self._failure or Detached
-        if earlier := self._visitors.get(link):
-            earlier.dismiss()
-        self._visitors[link] = visitor = Visitor(self._runtime.stage.duties, front)
-        return f"{link} {visitor.token}"
+        if earlier := self._connections.get(link):
+            earlier.close()
+        self._connections[link] = connection = self._runtime.accept(front)
+        return f"{link} {connection.token}"
 
     async def deliver(self, token: str, requests: list[Request]) -> None:
-        self._visitor(token).deliver(requests)
+        self._connection(token).deliver(requests)
 
     async def collect(self, token: str) -> list[Answer]:
-        return await self._visitor(token).collect()
+        return await self._connection(token).collect()
 
-    def _visitor(self, token: str) -> Visitor:
-        link, _, conversation = token.partition(" ")
-        if (visitor := self._visitors.get(link)) is None or visitor.token != conversation:
+    def _connection(self, token: str) -> Connection:
+        link, _, secret = token.partition(" ")
+        if (connection := self._connections.get(link)) is None or connection.token != secret:
             raise Detached
-        return visitor
+        return connection
 
     async def leave(self, link: str) -> bool:
         """Hear that a front end is going. If no other is left, stop the runtime and say so."""
-        if visitor := self._visitors.get(link):
-            visitor.front = False
-        if any(each.front for each in self._visitors.values()):
+        if connection := self._connections.get(link):
+            connection.front = False
+        if any(each.front for each in self._connections.values()):
             return False
         self._retiring = True
         self._life.cancel()

@@ -5,14 +5,14 @@ import pickle
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from greenroom.actors import Tool, process_pickling
-from greenroom.actors.roster import Roster
-from greenroom.actors.stage import Stage
+from greenroom.actors import Tool
+from greenroom.actors.session.agents import AgentRegistry
+from greenroom.actors.tools import process_pickling
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import JournalError
 
 Request = tuple[int, str, bytes]
-"""A number, the name of a duty, and its arguments."""
+"""A number, the name of a method, and its arguments."""
 Answer = tuple[int, Literal["value", "error", "event", "gap"], bytes]
 """The number of the request that it answers, or of the tap that it comes from."""
 
@@ -21,7 +21,7 @@ SILENCE_SECONDS = 10.0
 """A shard or a caller that is not heard for so long is taken to be gone."""
 BATCH_BYTES = 8 << 20
 
-receiver: ContextVar[Stage] = ContextVar("receiver")
+receiver: ContextVar[AgentRegistry] = ContextVar("receiver")
 
 
 class ShardUnavailable(JournalError):
@@ -40,15 +40,15 @@ class _Pickler(process_pickling._Pickler):
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, Tool):  # a shard needs the whole tool, and not just its function
             return NotImplemented
-        if isinstance(value, (Stage, Roster)):
-            return _receivers_own, (isinstance(value, Roster),)
+        if isinstance(value, AgentRegistry):
+            return _receivers_agents, ()
         if isinstance(value, BaseException):  # its __init__ may want more than its args
             return _error, (type(value), value.args), vars(value)
         return super().reducer_override(value)
 
 
-def _receivers_own(roster: bool) -> object:
-    return receiver.get().roster if roster else receiver.get()
+def _receivers_agents() -> AgentRegistry:
+    return receiver.get()
 
 
 def _error(kind: type[BaseException], args: tuple[object, ...]) -> BaseException:

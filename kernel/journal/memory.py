@@ -12,6 +12,7 @@ from typing import Generic
 import msgspec
 
 from greenroom.bus import Cursor, Event, GreenroomError, Placed, RuntimeStopped
+from greenroom.bus.copying import isolated
 
 from ..errors import JournalError, LimitExceeded, SessionExists, SessionNotFound
 from .port import DELETED, PARTITIONS, Deleted, E, Query, View, partition_of
@@ -104,7 +105,7 @@ class MemoryJournal(Generic[E]):
 
     async def read(self, session_id: str, *, after: int = 0, limit: int = 512) -> list[Event]:
         session = self._get(session_id)
-        return session.events[after : after + limit] if session else []
+        return isolated(session.events[after : after + limit]) if session else []
 
     async def read_back(
         self, session_id: str, *, before: int | None = None, limit: int = 512
@@ -112,7 +113,7 @@ class MemoryJournal(Generic[E]):
         if (session := self._get(session_id)) is None:
             return []
         end = len(session.events) if before is None else min(before - 1, len(session.events))
-        return session.events[max(0, end - limit) : max(0, end)][::-1]
+        return isolated(session.events[max(0, end - limit) : max(0, end)][::-1])
 
     async def entry(self, session_id: str) -> E | None:
         session = self._get(session_id)

@@ -10,7 +10,7 @@ import hashlib
 import zlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -36,6 +36,8 @@ def short_hash(session_id: str) -> str:
 
 class Deleted(Struct, frozen=True):
     """Data of `session.deleted`, the tombstone. It holds no content."""
+
+    topic: ClassVar[str] = DELETED
 
 
 class Entry(Struct, kw_only=True):
@@ -76,7 +78,7 @@ class View(Protocol[E]):
 
     @property
     def topics(self) -> Mapping[str, type]:
-        """The type of each stored topic's data. Other topics are read as plain JSON values."""
+        """The type of each stored topic's data. An application's events are read as plain JSON."""
 
     def fold(self, entry: E, event: Event) -> None:
         """Bring `entry` up to `event`, `entry.seq` included.

@@ -5,6 +5,10 @@
 `crc` is the CRC-32 of the bytes before `,"crc"`, so a line is checked without being parsed and
 fields that this version does not know are covered too. `more`, where present, says how many
 further lines belong to the same decision: a decision whose last line is missing never happened.
+
+`v` is the oldest format version that reads the record correctly. It is 2 for a built-in topic that
+version 1 lacks, and for data whose `needs_version_2` is true. So in a version 1 record, any topic
+outside `VERSION_1_TOPICS` is an application's, whatever names later releases take.
 """
 
 import re
@@ -17,11 +21,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from greenroom.bus import Event
+from greenroom.bus.event import VERSION_1_TOPICS
 
 from ..errors import JournalError
 from .port import DELETED, Deleted
 
 FORMAT_VERSION = 1
+"""Of the store's layout and its commit log."""
+NEWEST_VERSION = 2
+"""Of a record."""
 
 _CHECKSUM = b',"crc":"%08x"}'
 _CHECKSUM_BYTES = len(_CHECKSUM % 0)
@@ -58,6 +66,17 @@ _decode = msgspec.json.Decoder(Record).decode
 _untyped: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 
 
+def version_of(event: Event) -> int:
+    """The `v` of an event's record."""
+    if event.topic in VERSION_1_TOPICS:
+        return 2 if getattr(event.data, "needs_version_2", False) else 1
+    return 2 if event.built_in else 1
+
+
+def is_built_in(version: int, topic: str) -> bool:
+    return version > 1 or topic in VERSION_1_TOPICS
+
+
 def seal(json_object: bytes) -> bytes:
     """Turn a JSON object into a line, with a checksum and an LF."""
     body = json_object[:-1]
@@ -73,7 +92,7 @@ def unseal(line: bytes) -> bytes:
     """The JSON object on a line. Raises `BadRecord` or `NewerFormat`."""
     line = trim(line)
     if not line.startswith(b'{"v":1,'):
-        refuse_newer(line)
+        refuse_newer(line, NEWEST_VERSION)
     if line[-_CHECKSUM_BYTES:] != _CHECKSUM % crc32(line[:-_CHECKSUM_BYTES]):
         if b"\0" in line:
             raise BadRecord("it holds NUL bytes")
@@ -88,11 +107,11 @@ def is_torn(line: bytes) -> bool:
     return _RECORD_END.search(line) is None
 
 
-def refuse_newer(json_object: bytes) -> None:
-    """Raise `NewerFormat` if the object opens with a version above ours."""
-    if (found := _VERSION.match(json_object)) and int(found[1]) > FORMAT_VERSION:
+def refuse_newer(json_object: bytes, newest: int = FORMAT_VERSION) -> None:
+    """Raise `NewerFormat` if the object opens with a version above `newest`."""
+    if (found := _VERSION.match(json_object)) and int(found[1]) > newest:
         raise NewerFormat(
-            f"journal format {int(found[1])} is newer than format {FORMAT_VERSION}, "
+            f"journal format {int(found[1])} is newer than format {newest}, "
             "which this greenroom reads; upgrade greenroom"
         )
 
@@ -105,6 +124,8 @@ class Codec:
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {
             topic: msgspec.json.Decoder(kind) for topic, kind in types.items()
         }
+        # A view that has none of the runtime's topics declares all that its store holds.
+        self._shares_names = not VERSION_1_TOPICS.isdisjoint(topics.keys() - {DELETED})
 
     @staticmethod
     def encode(event: Event, position: int = 0, more: int = 0) -> bytes:
@@ -113,7 +134,7 @@ class Codec:
             return seal(
                 _encode(
                     Record(
-                        FORMAT_VERSION,
+                        version_of(event),
                         event.session_id,  # type: ignore[arg-type]  # a stored event has both
                         event.seq,  # type: ignore[arg-type]
                         event.at,
@@ -143,11 +164,15 @@ class Codec:
 
     def event(self, record: Record) -> Event:
         """The event of a parsed line. Raises `BadRecord` if its data does not fit its topic."""
+        topic, built_in = record.topic, is_built_in(record.v, record.topic)
+        typed = built_in or not self._shares_names
         try:
-            data = self._decoders.get(record.topic, _untyped).decode(record.data)
+            data = (self._decoders.get(topic, _untyped) if typed else _untyped).decode(record.data)
         except _UNREADABLE:
-            raise BadRecord(f"its data does not fit the topic {record.topic!r}") from None
-        return Event(record.topic, record.session_id, record.turn_id, record.seq, record.at, data)
+            raise BadRecord(f"its data does not fit the topic {topic!r}") from None
+        return Event(
+            topic, record.session_id, record.turn_id, record.seq, record.at, data, built_in
+        )
 
     def decode(self, line: bytes) -> Event:
         """The event on a line. Raises `BadRecord` or `NewerFormat`."""

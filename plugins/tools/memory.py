@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from greenroom.actors import Context, MemoryEntry, Session, Sessions, ToolError, tool
+from greenroom.actors import Context, MemoryEntry, SessionCalls, Sessions, ToolError, tool
 from greenroom.kernel import Plugin
 
 from .settings import OUTPUT, listed
@@ -75,7 +75,7 @@ class Memory(Plugin):
         await holder.remember(key, value, namespace)
         return "Saved."
 
-    async def _holder(self, context: Context[Any], namespace: str) -> Session:
+    async def _holder(self, context: Context[Any], namespace: str) -> SessionCalls:
         shared = namespace in self._shared
         return await self._sessions.shared(namespace) if shared else context.session
 

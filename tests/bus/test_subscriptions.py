@@ -13,7 +13,7 @@ async def runtime():
         yield runtime
 
 
-async def test_a_subscriber_gets_the_stored_event_itself(runtime):
+async def test_a_subscriber_gets_the_stored_event(runtime):
     async with runtime.bus.subscribe("session.*") as events:
         session = await runtime.sessions.create("a", title="T")
         await session.add_message("user", "not matched")
@@ -21,7 +21,7 @@ async def test_a_subscriber_gets_the_stored_event_itself(runtime):
         created, archived = await anext(events), await anext(events)
     assert (created.topic, created.seq, created.data.title) == ("session.created", 1, "T")
     assert (archived.topic, archived.seq) == ("session.archived", 3)
-    assert (await runtime.journal.read("a"))[0] is created
+    assert (await runtime.journal.read("a"))[0] == created
 
 
 async def test_overflow_is_counted_in_a_gap_where_it_happened(runtime):

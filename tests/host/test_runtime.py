@@ -68,10 +68,3 @@ async def test_without_resume_a_turn_that_is_asked_for_carries_on(tmp_path):
     async with Runtime(tmp_path, agents=[agent], resume=False) as runtime:
         again = await (await runtime.sessions.get("s")).turn(turn.id)
         assert (await again.result(20)).text == "done"
-
-
-async def test_a_call_from_another_event_loop_is_refused():
-    async with Runtime(":memory:") as runtime:
-        with pytest.raises(InvalidArgument, match="another event loop"):
-            await asyncio.to_thread(asyncio.run, runtime.sessions.create())
-        assert runtime.awake == 0

@@ -119,6 +119,6 @@ class Record:
 
 
 def _brief(value):
-    if hasattr(value, "topic"):
+    if hasattr(value, "seq") and hasattr(value, "topic"):
         return f"{value.session_id}#{value.seq} {value.topic} {value.turn_id} {value.data}"
     return repr(value)

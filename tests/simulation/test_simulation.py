@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from greenroom.actors import events, record_rules, session_actor, tool_call
-from greenroom.actors.commands import CountChild
-from greenroom.actors.rules import _RULES
+from greenroom.actors import events
+from greenroom.actors.rules.record import CountChild
+from greenroom.actors.session import actor, tool_call
 from greenroom.kernel.journal.jsonl import log
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
 from tests.simulation.world import simulate
@@ -91,10 +91,10 @@ def test_a_checkpoint_without_its_sync_is_caught(monkeypatch):
 
 def test_a_tool_that_does_not_wait_for_its_stored_intent_is_caught(monkeypatch):
     async def go_ahead(job, intent):
-        job.work.cell.hand(intent, None, urgent=True)
+        job.cell.hand(intent, None, urgent=True)
         return True
 
-    monkeypatch.setattr(tool_call.ToolCallJob, "_store_intent", go_ahead)
+    monkeypatch.setattr(tool_call.ToolCallJob, "_store", go_ahead)
     assert catches("a tool call starts at most once")
 
 
@@ -102,7 +102,7 @@ def test_a_forgotten_key_is_caught(monkeypatch):
     async def no_turn(*_):
         return None
 
-    monkeypatch.setattr(session_actor.SessionActor, "_turn_of_key", no_turn)
+    monkeypatch.setattr(actor.SessionActor, "_turn_of_key", no_turn)
     assert catches("an input is taken once")
 
 
@@ -112,9 +112,10 @@ def test_a_lost_wake_up_is_caught(monkeypatch):
 
 
 def test_usage_that_is_counted_twice_is_caught(monkeypatch):
-    def count_again(pen, command):
-        pen.state.children.clear()
-        return record_rules.count_child(pen, command)
+    def count_again(command, decision):
+        decision.state.children.clear()
+        count(command, decision)
 
-    monkeypatch.setitem(_RULES, CountChild, count_again)
+    count = CountChild.decide
+    monkeypatch.setattr(CountChild, "decide", count_again)
     assert catches("usage is counted exactly once")

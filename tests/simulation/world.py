@@ -251,8 +251,10 @@ def _surroundings(features):
     gc.disable()
     try:
         with (
-            patch("greenroom.actors.session.inspect_git", lambda directory: None),
-            patch("greenroom.actors.snapshots._EVERY", 4 if "snapshots" in features else 512),
+            patch("greenroom.actors.handles.session.inspect_git", lambda directory: None),
+            patch(
+                "greenroom.actors.session.snapshots._EVERY", 4 if "snapshots" in features else 512
+            ),
         ):
             yield
     finally:

@@ -77,8 +77,8 @@ def test_unknown_fields_are_tolerated():
 
 
 def test_a_newer_format_is_refused_by_name():
-    with pytest.raises(NewerFormat, match="format 2 is newer than format 1"):
-        codec.decode(b'{"v":2,"laid out":"differently"}')
+    with pytest.raises(NewerFormat, match="format 3 is newer than format 2"):
+        codec.decode(b'{"v":3,"laid out":"differently"}')
 
 
 def test_data_of_the_wrong_shape_is_refused_without_being_quoted():

@@ -210,11 +210,11 @@ async def test_a_damaged_session_can_be_deleted(start, root, path):
 @pytest.mark.parametrize("where", ["record", "store"])
 async def test_a_newer_format_is_refused_and_never_repaired(start, root, path, where):
     path = path if where == "record" else root / "state" / "format.json"
-    path.write_bytes(newer := path.read_bytes().replace(b'{"v":1', b'{"v":2'))
-    with pytest.raises(NewerFormat, match="format 2"):
+    path.write_bytes(newer := path.read_bytes().replace(b'{"v":1', b'{"v":3'))
+    with pytest.raises(NewerFormat, match="format 3"):
         await (await start(read_only=True)).read("a")
     for tool in (check, repair):
-        with pytest.raises(NewerFormat, match="format 2"):
+        with pytest.raises(NewerFormat, match="format 3"):
             tool(root, VIEW)
     assert path.read_bytes() == newer
 

@@ -1,0 +1,1 @@
+"""What callers hold: `Sessions`, `Session` and `Turn`."""

@@ -1,0 +1,52 @@
+"""Answers that are read from a session's state."""
+
+from greenroom.bus import GreenroomError
+
+from ..rules.state import SessionState
+from ..session.agents import AgentRegistry
+from ..values.history import tokens_used, window
+from ..values.records import Status, Timer
+
+_WARNING, _CRITICAL = 70, 90  # percent, so that they suit a window of any size
+
+
+def status(agents: AgentRegistry, state: SessionState) -> Status:
+    row, messages, model = state.listing, state.context, None
+    problem = row.damage or (row.quarantined and f"quarantined: {row.quarantined}")
+    try:
+        agent = agents.get(row.agent).agent
+        messages = window(messages, agent.context_messages, agent.context_tokens)
+        wanted = state.turn.options.model if state.turn else None
+        if agent.model or wanted or row.models:
+            model = agents.model_for(agent, row.models, wanted)
+    except GreenroomError as error:
+        problem = problem or str(error)
+    used, most = tokens_used(messages), model.context_window if model else None
+    percent = 100 * used / most if most else 0
+    name = model.name if model else next((m.model for m in reversed(messages) if m.model), None)
+    provider, _, short_name = (name or "").partition(":")
+    return Status(
+        state=row.state,
+        provider=provider or None,
+        model=short_name or name,
+        tokens_used=used,
+        tokens_max=most,
+        percent=round(percent, 1) if most else None,
+        level="critical" if percent >= _CRITICAL else "warning" if percent >= _WARNING else "ok",
+        turn_count=row.turn_count,
+        queued_inputs=len(row.queued) + (len(state.turn.steering) if state.turn else 0),
+        turn_id=row.running,
+        problem=problem,
+    )
+
+
+def last_unfinished_turn(state: SessionState) -> str | None:
+    return state.listing.queued[-1] if state.listing.queued else state.listing.running
+
+
+def timers(state: SessionState) -> list[Timer]:
+    due = state.listing.timers
+    return [
+        Timer(each, due[each], state.waiting[each].text)
+        for each in sorted(due, key=due.__getitem__)
+    ]

@@ -1,0 +1,289 @@
+"""The handle of one session. It holds only an id, so it stays valid through sleep and restarts."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
+
+from greenroom.bus import Event, InvalidArgument
+from greenroom.bus.copying import isolated
+from greenroom.bus.patterns import check_own_topic
+from greenroom.kernel import check_choice
+from greenroom.kernel.journal import Query
+
+from ..ports.session import SessionCalls
+from ..rules import calls, closing, record, turns
+from ..rules.state import SessionState
+from ..session.mail import CompactNow, Inspect
+from ..transfer import exporting, forking
+from ..values import checks
+from ..values import events as ev
+from ..values.errors import ApprovalNotFound, TurnNotFound, TurnTimeout
+from ..values.messages import Image, Message, Speaker, Text, Usage
+from ..values.options import TurnOptions, WhenBusy
+from ..values.records import (
+    Approval,
+    Closing,
+    ExportFormat,
+    MemoryEntry,
+    Restoration,
+    SessionInfo,
+    Status,
+    Summary,
+    Timer,
+    Todo,
+)
+from . import inputs, reading, streams
+from .git import inspect_git
+from .ports import Ports
+from .turn import Turn
+
+T = TypeVar("T")
+
+
+class Session(SessionCalls):
+    """A conversation. Its calls are described in `SessionCalls`."""
+
+    def __init__(self, ports: Ports, session_id: str) -> None:
+        self.id = session_id
+        self._ports = ports
+        self._store = ports.store
+        self._limits = ports.settings.limits
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop | None:
+        """The event loop on which its calls are awaited."""
+        return self._ports.settings.loop
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Session) and (self._ports, self.id) == (other._ports, other.id)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    # Turns
+
+    async def send(
+        self,
+        text: str,
+        *,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        when_busy: WhenBusy = "queue",
+        options: TurnOptions | None = None,
+        at: datetime | timedelta | None = None,
+        images: Sequence[Image] = (),
+    ) -> Turn:
+        ports, given = self._ports, (text, key, metadata, when_busy, options, at, images)
+        accepted = inputs.accepted(ports.settings, ports.agents, *given)
+        turn_id, ending = await ports.mail.ask(self.id, turns.Send(accepted))
+        return Turn(ports, self.id, turn_id, ending)
+
+    async def turn(self, id: str) -> Turn:
+        await self._store.require_turn(self.id, id)
+        if not self._ports.settings.resume and (await self._store.listing(self.id)).awaits(id):
+            await self._inspect(reading.last_unfinished_turn)  # nothing else would wake it
+        return Turn(self._ports, self.id, id)
+
+    async def cancel(self) -> bool:
+        return await self._ports.family.cancel(self.id)
+
+    async def wait_idle(self, timeout: float | None = None) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                while last := await self._inspect(reading.last_unfinished_turn):
+                    await Turn(self._ports, self.id, last).result()
+        except TimeoutError:
+            if await self._inspect(reading.last_unfinished_turn):
+                raise TurnTimeout(f"session {self.id!r} is still busy after {timeout} s") from None
+
+    async def timers(self) -> list[Timer]:
+        return await self._inspect(reading.timers)
+
+    async def cancel_timer(self, turn_id: str) -> None:
+        is_timer = self._id_of(turn_id, "turn") in (await self._store.listing(self.id)).timers
+        if not (is_timer and await self._ports.family.cancel(self.id, turn_id)):
+            raise TurnNotFound(f"session {self.id!r} has no timer {turn_id!r}")
+
+    # Approvals
+
+    async def approvals(self) -> list[Approval]:
+        query = Query(root=(await self._store.listing(self.id)).root, limit=10_000)
+        return [e.data for e in await self._store.approval_requests(query, self.id)]
+
+    async def approve(self, call_id: str, by: str | None = None, *, always: bool = False) -> None:
+        call_id, by = self._id_of(call_id, "call"), self._short(by, "by")
+        if not isinstance(always, bool):
+            raise InvalidArgument(f"always must be True or False, not {always!r:.80}")
+        await self._resolve(ev.ApprovalResolved(call_id, True, by, None, always))
+
+    async def deny(self, call_id: str, reason: str = "", by: str | None = None) -> None:
+        by, why = self._short(by, "by"), self._short(reason, "the reason")
+        await self._resolve(ev.ApprovalResolved(self._id_of(call_id, "call"), False, by, why))
+
+    async def _resolve(self, answer: ev.ApprovalResolved) -> None:
+        try:
+            await self._ask(calls.ResolveApproval(answer))
+        except ApprovalNotFound:
+            below = [each for each in await self.approvals() if each.call_id == answer.call_id]
+            if not below:
+                raise
+            await self._ports.mail.ask(below[0].session_id, calls.ResolveApproval(answer))
+
+    # Reading
+
+    async def info(self) -> SessionInfo:
+        return (await self._store.listing(self.id)).info()
+
+    async def status(self) -> Status:
+        status = await self._inspect(partial(reading.status, self._ports.agents))
+        if status.state == "tool_exec" and await self.approvals():
+            return replace(status, state="awaiting_approval")
+        return status
+
+    async def messages(self, last: int | None = None, before: str | None = None) -> list[Message]:
+        if last is not None and last < 0:
+            raise InvalidArgument(f"last cannot be negative: {last}")
+        return await self._store.messages(self.id, last, before)
+
+    def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        return streams.session_events(self._ports, self.id, max(after, 0))
+
+    def export(self, format: ExportFormat = "jsonl") -> AsyncGenerator[str, None]:
+        check_choice("format", format, ExportFormat)
+        return exporting.chunks(self._store, self.id, format)
+
+    async def summary(self) -> Summary:
+        return await self._inspect(partial(closing.summary, now=self._ports.settings.clock()))
+
+    async def memories(self) -> list[MemoryEntry]:
+        return await self._inspect(closing.memory_entries)
+
+    # Changing the record
+
+    async def add_message(
+        self, role: Speaker, text: str, metadata: Mapping[str, Any] | None = None
+    ) -> Message:
+        check_choice("role", role, Speaker)
+        limits = self._limits
+        parts = (Text(limits.text(text, "the message")),)
+        message = Message(role, parts, metadata=limits.metadata(metadata))
+        added: Message = (await self._ask(record.AddMessage(message)))[0].data
+        return added
+
+    async def rename(self, title: str) -> None:
+        await self._update(replace(checks.update(self._limits, title=title), touch=False))
+
+    async def update(
+        self,
+        *,
+        title: str | None = None,
+        usage: Usage | None = None,
+        models: Mapping[str, str | None] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        todos: Sequence[Todo] | None = None,
+    ) -> SessionInfo:
+        change = checks.update(
+            self._limits, title=title, usage=usage, models=models, metadata=metadata, todos=todos
+        )
+        for role, model in (change.models or {}).items():
+            if role not in ("large", "small"):
+                raise InvalidArgument(f"a model's role is 'large' or 'small', not {role!r}")
+            if model is not None:
+                self._ports.agents.model(model)
+        await self._update(change)
+        return await self.info()
+
+    async def remember(self, key: str, value: Any, namespace: str = "default") -> None:
+        limits = self._limits
+        names = (checks.name(limits, namespace, "namespace"), checks.name(limits, key, "key"))
+        await self._update(MemoryEntry(*names, limits.json(value, "the value")))
+
+    async def forget(self, key: str, namespace: str = "default") -> bool:
+        text = self._limits.text
+        removed = ev.MemoryRemoved(text(namespace, "namespace"), text(key, "key"))
+        return bool(await self._update(removed))
+
+    async def record(self, topic: str, data: Any = None) -> Event:
+        check_own_topic(topic)
+        limits = self._limits
+        command = record.Record(topic, limits.json(data, "the data", limits.message_bytes))
+        event: Event = (await self._ask(command))[0]
+        return event
+
+    async def compact(self) -> Message | None:
+        summary: Message | None = await self._ask(CompactNow())
+        return summary
+
+    # Lifecycle
+
+    async def archive(self) -> None:
+        await self._ask(record.SetArchived(True))
+
+    async def unarchive(self) -> None:
+        await self._ask(record.SetArchived(False))
+
+    async def unquarantine(self) -> None:
+        await self._ask(turns.Unquarantine())
+
+    async def close(
+        self, *, metrics: Mapping[str, Any] | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> Closing:
+        limits, directory = self._limits, str(self._ports.settings.workspace)
+        git = await asyncio.to_thread(inspect_git, directory)
+        command = closing.Close(directory, git, limits.metadata(metrics), limits.metadata(metadata))
+        events = await self._ask(command)
+        closed: Closing = events[0].data if events else await self._closing()
+        return closed
+
+    async def restore(self) -> Restoration:
+        saved = (await self._closing()).state
+        git = await asyncio.to_thread(inspect_git, saved.working_directory)
+        exists = os.path.isdir(saved.working_directory)
+        report = closing.restoration(self.id, saved, self._ports.settings.clock(), exists, git)
+        await self._ask(closing.Restore(report))
+        return report
+
+    async def fork(
+        self, through: str | None = None, *, id: str | None = None, title: str | None = None
+    ) -> Self:
+        row = await self._store.listing(self.id)
+        name = row.title if title is None else self._short(title, "the title") or ""
+        created = ev.SessionCreated(
+            row.agent, name, row.metadata, incognito=row.incognito, forked_from=self.id
+        )
+        fork = type(self)(self._ports, self._ports.new_session_id(id))
+        history = await forking.history(self._store, self.id, through)
+        await self._store.require_same(row)
+        await self._ports.family.create(fork.id, created, history=history)
+        return fork
+
+    async def _closing(self) -> Closing:
+        """What was saved at closing. For an open session, what would be saved now."""
+        if event := await self._store.event(self.id, (await self._store.listing(self.id)).closed):
+            stored: Closing = event.data
+            return stored
+        now = closing.Close(str(self._ports.settings.workspace), None, {}, {})
+        return await self._inspect(lambda s: closing.closing(s, s.listing.updated_at, now))
+
+    async def _inspect(self, read: Callable[[SessionState], T]) -> T:
+        await asyncio.sleep(0)  # the answer may be instant, and a polling caller must not starve us
+        value: T = await self._ports.mail.ask(self.id, Inspect(read), urgent=True)
+        return isolated(value)
+
+    async def _ask(self, message: object) -> Any:
+        return isolated(await self._ports.mail.ask(self.id, message))
+
+    async def _update(self, change: ev.SessionUpdated | MemoryEntry | ev.MemoryRemoved) -> object:
+        return await self._ask(record.Update(change))
+
+    def _id_of(self, value: str, what: str) -> str:
+        return self._limits.text(value, f"a {what}'s id")
+
+    def _short(self, text: str | None, what: str) -> str | None:
+        limits = self._limits
+        return None if text is None else limits.text(text, what, limits.metadata_bytes)

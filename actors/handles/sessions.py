@@ -1,0 +1,211 @@
+"""`runtime.sessions`: makes, finds, lists and deletes sessions."""
+
+import base64
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from greenroom.bus import InvalidArgument
+from greenroom.kernel import SessionExists, SessionNotFound
+from greenroom.kernel.journal import Query
+
+from ..ports.agent import Agent
+from ..rules.listing import Listing
+from ..transfer import importing
+from ..values import events as ev
+from ..values import ids
+from ..values.records import Approval, Page, Restoration
+from .ports import Ports
+from .session import Session
+
+_LONGEST_PAGE = 100_000
+
+
+class Sessions:
+    def __init__(self, ports: Ports) -> None:
+        self._ports = ports
+        self._store = ports.store
+        self._limits = ports.settings.limits
+
+    async def create(
+        self,
+        id: str | None = None,
+        *,
+        agent: str | Agent | None = None,
+        title: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+        incognito: bool = False,
+    ) -> Session:
+        """Make a session, under a random id unless one is given, or raise `SessionExists`."""
+        ports, limits = self._ports, self._limits
+        created = ev.SessionCreated(
+            ports.agents.default if agent is None else ports.agents.name_of(agent),
+            limits.text(title or "", "the title", limits.metadata_bytes),
+            limits.metadata(metadata),
+            incognito=bool(incognito),
+        )
+        session = Session(ports, ports.new_session_id(id))
+        parent = None if parent is None else ids.check_id(parent)
+        await ports.family.create(session.id, created, parent)
+        return session
+
+    async def import_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        id: str | None = None,
+        title: str | None = None,
+        agent: str | Agent | None = None,
+    ) -> Session:
+        """Make a session of a JSONL export, or of `role` and `content` messages in JSON or JSONL.
+
+        A refusal names the file and line, and stores nothing.
+        """
+        content = await importing.read_file(path)
+        return await self.import_text(content, name=str(path), id=id, title=title, agent=agent)
+
+    async def import_text(
+        self,
+        text: str | bytes,
+        *,
+        name: str = "the import",
+        id: str | None = None,
+        title: str | None = None,
+        agent: str | Agent | None = None,
+    ) -> Session:
+        """Like `import_file`, for a file's content. `name` stands for the file in a refusal."""
+        ports, session_id = self._ports, self._ports.new_session_id(id)
+        agent = None if agent is None else ports.agents.name_of(agent)
+        created, history = await importing.read_session(ports.agents, text, name, title, agent)
+        await ports.family.create(session_id, created, history=history)
+        return Session(ports, session_id)
+
+    async def get(self, id: str) -> Session:
+        """The session with this id, or `SessionNotFound`. It is not woken."""
+        await self._store.listing(ids.check_id(id))
+        return Session(self._ports, id)
+
+    async def get_or_create(self, id: str, **details: Any) -> Session:
+        """`details` are those of `create`, and apply only to a new session."""
+        with suppress(SessionNotFound):
+            return await self.get(id)
+        with suppress(SessionExists):
+            return await self.create(id, **details)
+        return await self.get(id)
+
+    async def find(self, prefix: str) -> Session:
+        """The session with this id, or the only one whose id or hash starts with `prefix`."""
+        with suppress(SessionNotFound):
+            return await self.get(prefix)
+        match await self._page(Query(prefix=prefix, limit=4)):
+            case [only]:
+                return Session(self._ports, only.id)
+            case []:
+                raise SessionNotFound(f"no session's id or hash starts with {prefix!r}")
+            case several:
+                hashes = ", ".join(info.hash for info in several)
+                raise InvalidArgument(f"{prefix!r} fits several sessions, such as {hashes}")
+
+    async def last(self) -> Session | None:
+        """The last updated top-level session that is not archived."""
+        page = await self.list(limit=1)
+        return Session(self._ports, page[0].id) if page else None
+
+    async def search(self, text: str, *, limit: int = 100) -> Page:
+        """The sessions whose messages or titles hold every word of `text`."""
+        text = self._limits.text(text, "the query")
+        rows = await self._store.search(text, _checked_limit(limit))
+        return Page(row.info() for row in rows)
+
+    async def approvals(self, *, limit: int = 1000) -> list[Approval]:
+        """The calls that wait for an answer, in up to `limit` sessions, oldest first."""
+        query = Query(limit=_checked_limit(limit))
+        return [event.data for event in await self._store.approval_requests(query)]
+
+    async def shared(self, name: str) -> Session:
+        """A hidden session whose memory stands for the shared namespace `name`."""
+        session_id = ids.shared_id(name)
+        with suppress(SessionExists):
+            await self._ports.family.create(session_id, ev.SessionCreated("", hidden=True))
+        return Session(self._ports, session_id)
+
+    async def restore(self, id: str | None = None) -> Restoration:
+        """Restore a session: the one given, or the one that was closed last."""
+        return await (await self.get(await self._closed_last() if id is None else id)).restore()
+
+    async def _closed_last(self) -> str:
+        query = Query(top_level=True, archived=False, limit=1000)
+        closings: dict[str, datetime] = {}
+        while rows := await self._rows(query):
+            for row in rows:
+                # Closing is an update, so none that was last updated earlier was closed later.
+                if closings and row.updated_at <= max(closings.values()):
+                    return max(closings, key=closings.__getitem__)
+                if event := await self._store.event(row.id, row.closed):
+                    closings[row.id] = event.at
+            query = replace(query, before=(rows[-1].updated_at, rows[-1].id))
+        if not closings:
+            raise SessionNotFound("no session is closed, so there is none to restore")
+        return max(closings, key=closings.__getitem__)
+
+    async def delete(self, id: str) -> None:
+        """Delete a session and its descendants, and purge their content. Forks stay."""
+        await self._ports.mail.delete(ids.check_id(id))
+
+    async def list(
+        self,
+        *,
+        archived: bool | None = False,
+        parent: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page:
+        """The top-level sessions, or the children of `parent`, last updated first.
+
+        `archived=None` lists both kinds. Each key of `metadata` must have an equal value.
+        """
+        query = Query(
+            top_level=parent is None,
+            parent=None if parent is None else ids.check_id(parent),
+            archived=archived,
+            metadata=self._limits.metadata(metadata),
+            before=_place(cursor) if cursor else None,
+            limit=_checked_limit(limit) + 1,
+        )
+        page = await self._page(query)
+        if len(page) > limit:
+            del page[limit:]
+            place = msgspec.json.encode((page[-1].updated_at, page[-1].id))
+            page.cursor = base64.urlsafe_b64encode(place).decode()
+        return page
+
+    async def _page(self, query: Query) -> Page:
+        return Page(row.info() for row in await self._rows(query))
+
+    async def _rows(self, query: Query) -> Sequence[Listing]:
+        rows = await self._store.rows(query)
+        rows.sort(key=lambda row: (row.updated_at, row.id), reverse=True)
+        return rows[: query.limit]
+
+
+def _checked_limit(limit: int) -> int:
+    if not (isinstance(limit, int) and 1 <= limit <= _LONGEST_PAGE):
+        raise InvalidArgument(f"limit must be from 1 to {_LONGEST_PAGE:,}, not {limit}")
+    return limit
+
+
+def _place(cursor: str) -> tuple[datetime, str]:
+    try:
+        at, last = msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=tuple[datetime, str])
+        if at.utcoffset() == timedelta(0):
+            return at, last
+    except ValueError:
+        pass
+    raise InvalidArgument(f"{cursor!r:.80} is not a cursor that list() gave")

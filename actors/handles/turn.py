@@ -1,0 +1,84 @@
+"""The handle of one turn."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+import msgspec
+
+from greenroom.bus import Event
+from greenroom.kernel import Deadlock
+
+from ..ports.session import TurnCalls
+from ..session.mail import Ending
+from ..tools.runner import calling
+from ..values import ids
+from ..values.errors import TurnTimeout
+from ..values.records import TurnResult
+from . import streams
+from .ports import Ports
+
+
+class Turn(TurnCalls):
+    """See `TurnCalls`."""
+
+    def __init__(
+        self, ports: Ports, session_id: str, turn_id: str, ending: Ending | None = None
+    ) -> None:
+        self.id = turn_id
+        self.session_id = session_id
+        self._ports = ports
+        self._ending = ending
+
+    async def result(self, timeout: float | None = None) -> TurnResult:
+        if calling.get():
+            await self._refuse_to_wait_for_caller()
+        ending, self._ending = self._ending, None  # an error need not hold for a later wait
+        waiting = self._ports.mail.wait(self.session_id, self.id, ending)
+        if timeout is None:
+            result = await waiting
+        else:
+            try:
+                async with asyncio.timeout(timeout):
+                    result = await waiting
+            except TimeoutError:
+                if (await self._ports.store.listing(self.session_id)).awaits(self.id):
+                    late = f"turn {self.id} is still running after {timeout} s"
+                    raise TurnTimeout(late) from None
+                # The turn has ended, and the time went on reading its result.
+                result = await self._ports.mail.wait(self.session_id, self.id)
+        self._ending = ending
+        return result if result.output is None else await self._with_typed_output(result)
+
+    def events(self) -> AsyncGenerator[Event, None]:
+        return streams.turn_events(self._ports, self.session_id, self.id)
+
+    async def cancel(self) -> bool:
+        return await self._ports.family.cancel(self.session_id, self.id)
+
+    async def _with_typed_output(self, result: TurnResult) -> TurnResult:
+        bound = self._ports.agents.find((await self._ports.store.listing(self.session_id)).agent)
+        if bound and bound.agent.output is not None:
+            with suppress(msgspec.ValidationError):  # the type has changed since
+                output = msgspec.json.decode(
+                    msgspec.json.encode(result.output), type=bound.agent.output
+                )
+                return msgspec.structs.replace(result, output=output)
+        return result
+
+    async def _refuse_to_wait_for_caller(self) -> None:
+        """A tool holds up its own turn, and the turns of the parents that called for it."""
+        invoke = calling.get()
+        if invoke is None:
+            return
+        row = await self._ports.store.listing(invoke.context.session_id)
+        if row.running != invoke.context.turn_id:  # a task that has outlived the call
+            return
+        while row.id != self.session_id:
+            if not (row.parent and ids.is_child_id(row.id)):
+                return
+            row = await self._ports.store.listing(row.parent)
+        if self.id == row.running or self.id in row.queued:
+            raise Deadlock(
+                f"a tool waits for session {self.session_id!r}, which is waiting for that tool"
+            )

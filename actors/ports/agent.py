@@ -1,0 +1,175 @@
+"""An agent, and the port for the loop that runs its turns.
+
+The session calls `Loop.step` whenever a turn is running and has no open tool call. It stores what
+the step returns, runs any tool calls in it, and calls `step` again when they all have results. A
+step that a crash cuts off is run again, so effects belong in tools, which start at most once.
+"""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from greenroom.bus import InvalidArgument
+
+from ..values.messages import Message, Part
+from ..values.options import Budget, Sampling, TurnOptions
+from .model import Model, ModelReply, ModelRequest, ToolSpec
+from .tools import Context
+
+
+class Agent(Struct, frozen=True, kw_only=True, eq=False):
+    """A model, instructions and tools, under a name by which sessions find it after a restart."""
+
+    model: str | Model = ""
+    """`provider:model`, or a `Model`. An agent that has a `loop` may do without."""
+    name: str = "default"
+    instructions: str | Callable[[Context[Any]], str | Awaitable[str]] = ""
+    """A callable is asked before each model step. It must not block."""
+    tools: Sequence[Any] = ()
+    """Tools, functions, toolsets, actor classes with `@tool` methods, and other agents.
+
+    A string names a plugin's tool, a whole plugin or an agent; "*" is every plugin's tools.
+    """
+    description: str = ""
+    """What another agent is told when this one is its tool."""
+    output: Any = None
+    """A type that msgspec can decode. The final answer is validated as one."""
+    small_model: str | Model | None = None
+    """For titles and summaries. None uses `model`."""
+    sampling: Sampling = Sampling()
+    max_steps: int = 50
+    """Model requests in one turn."""
+    max_repeats: int | None = 5
+    """A turn fails when this many of its recent steps made the same calls with the same results."""
+    budget: Budget | None = None
+    context_messages: int | None = None
+    """Send the model only the last so many messages, in whole rounds."""
+    context_tokens: int | None = None
+    """Send the model only the last so many tokens of messages, in whole rounds."""
+    auto_compact: bool = True
+    """Summarise the older rounds near the model's limit, and after it reports an overflow."""
+    auto_title: bool = False
+    """Have the small model name each session that has no title."""
+    approval_timeout: float | None = None
+    """Seconds after which an unanswered approval counts as denied."""
+    loop: "Loop | None" = None
+    """What runs in a turn. None is the built-in chat loop."""
+
+    def __post_init__(self) -> None:
+        if not (self.name and isinstance(self.name, str)):
+            raise InvalidArgument(f"an agent's name is some text, not {self.name!r}")
+        if not (isinstance(self.model, (str, Model)) and (self.model or self.loop)):
+            raise InvalidArgument(
+                f"agent {self.name!r} needs a Model or a name such as 'offline', not {self.model!r}"
+            )
+        if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
+            raise InvalidArgument(f"the tools of agent {self.name!r} must be a list")
+        if not (isinstance(self.instructions, str) or _takes_context(self.instructions)):
+            raise InvalidArgument(
+                f"the instructions of agent {self.name!r} must be text, or a function of a Context"
+            )
+        for field, kind in _KINDS.items():
+            if not isinstance(value := getattr(self, field), kind):
+                raise InvalidArgument(f"{field} of agent {self.name!r} cannot be {value!r:.80}")
+            if isinstance(value, (int, float)) and not 0 < value <= _LARGEST:
+                raise InvalidArgument(
+                    f"{field} of agent {self.name!r} must be above 0, and at most {_LARGEST:,}"
+                )
+
+
+class Reply(Struct, frozen=True, gc=False):
+    """A step's result: the next assistant message. Without tool calls, it ends the turn."""
+
+    parts: Sequence[Part]
+    output: Any = None
+    """Becomes `TurnResult.output`. It must be storable as JSON."""
+    truncated: bool = False
+    """A token limit cut the answer short."""
+    correction: str | None = None
+    """If given, the turn does not end: this is added as a user message, and a step follows."""
+
+
+class Compaction(Struct, frozen=True):
+    """A step's result: `summary` replaces the context up to the message with the id `through`."""
+
+    summary: str
+    through: str
+
+
+class Step(Protocol):
+    """What a loop is given for one step."""
+
+    agent: Agent
+    messages: list[Message]
+    """The context within the agent's window, oldest first. Do not change the messages."""
+    options: TurnOptions
+    number: int
+    """How many assistant messages the turn has so far."""
+    output_schema: dict[str, Any] | None
+    """The JSON Schema of `agent.output`."""
+
+    def context(self) -> Context[Any]:
+        """The context that tools and hooks get."""
+
+    async def instructions(self) -> str:
+        """The agent's instructions, followed by those of its toolsets."""
+
+    def tools(self) -> list[ToolSpec]:
+        """The agent's tools that this turn may call."""
+
+    def model(self, role: Literal["small"] | None = None) -> Model:
+        """The model that the turn, the session or the agent selects, or their small one."""
+
+    async def generate(
+        self, model: Model, request: ModelRequest, *, stream: bool = True
+    ) -> ModelReply:
+        """Ask a model and count its usage. With `stream`, its text is published as deltas.
+
+        Raises:
+            ModelError: The request failed. If the step does not catch it, the turn fails.
+        """
+
+    def say(self, text: str) -> None:
+        """Publish text as a delta. It is stored only if the turn is cut off during this step."""
+
+
+class Loop(ABC):
+    """Decides what happens in a turn. One instance serves many sessions, so it keeps no state."""
+
+    @abstractmethod
+    async def step(self, step: Step) -> Reply | Compaction:
+        """Take the turn one step further. Any exception, such as `TurnFailed`, fails the turn."""
+
+    async def compact(self, step: Step) -> Compaction | None:
+        """Summarise all of `step.messages`, for `session.compact()`. None leaves them."""
+        raise InvalidArgument(f"agent {step.agent.name!r} cannot compact a session")
+
+    def title_agent(self, agent: Agent) -> Agent:
+        """For `auto_title`: an agent that gets the first message, and whose output is a title."""
+        raise InvalidArgument(f"agent {agent.name!r} cannot have auto_title")
+
+
+_LARGEST = 10**10  # as seconds from now, still a date
+_KINDS: dict[str, Any] = {
+    "description": str,
+    "small_model": str | Model | None,
+    "sampling": Sampling,
+    "loop": Loop | None,
+    "budget": Budget | None,
+    "max_steps": int,
+    "max_repeats": int | None,
+    "context_messages": int | None,
+    "context_tokens": int | None,
+    "approval_timeout": float | int | None,
+}
+
+
+def _takes_context(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind("context")
+    except (TypeError, ValueError):
+        return False
+    return True

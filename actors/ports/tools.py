@@ -1,0 +1,156 @@
+"""The port that tools implement, and what they receive."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from greenroom.bus import InvalidArgument
+from greenroom.kernel import Cell, Child
+
+from ..values.errors import ToolError
+from ..values.messages import Image
+from ..values.options import TurnOptions
+from .model import ToolSpec
+from .session import SessionCalls
+
+Deps = TypeVar("Deps")
+
+DEFAULT_TIMEOUT = 300.0
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+
+class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
+    """What a tool, a hook or callable instructions can know, and the model cannot see."""
+
+    deps: Deps
+    """As given to the `Runtime`."""
+    session: SessionCalls
+    """Await its calls. In a blocking tool, use `greenroom.blocking(context.session)`."""
+    session_metadata: Mapping[str, Any]
+    incognito: bool
+    workspace: Path
+    turn_id: str | None
+    turn_metadata: Mapping[str, Any]
+    options: TurnOptions
+    call_id: str | None = None
+    message_id: str | None = None
+    """Of the message that made the call."""
+    progress: Callable[[str], None] = lambda text: None
+    """Publishes `tool.progress`. Any thread may call it."""
+
+    @property
+    def session_id(self) -> str:
+        return self.session.id
+
+    @property
+    def key(self) -> str:
+        """Unique to this call and the same after a crash: an idempotency key for other systems."""
+        return self.call_id or self.turn_id or self.session.id
+
+
+class ToolOutput(Struct, frozen=True):
+    """A result that says more than text. A tool may also return text, an image or a JSON value."""
+
+    text: str = ""
+    images: Sequence[Image] = ()
+    commands: Sequence[str] = ()
+    """The commands that it ran, for the session's summary."""
+    files: Sequence[str] = ()
+    """The files that it changed."""
+    error: bool = False
+
+    @classmethod
+    def of(cls, value: object) -> "ToolOutput":
+        match value:
+            case str():
+                return cls(value)
+            case ToolOutput():
+                return value
+            case None:
+                return cls()
+            case bytes() | bytearray():
+                return cls(value.decode(errors="replace"))
+            case Image():
+                return cls(images=[value])
+        try:
+            return cls(msgspec.json.encode(value, enc_hook=_plain).decode())
+        except (TypeError, ValueError, RecursionError):
+            return cls(str(value))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, (Awaitable, Generator, AsyncGenerator)):
+        raise ToolError(f"it returned a {type(value).__name__}, which has not been run")
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+
+
+class Tool:
+    """Something that a model can call. `@tool` makes one of a function; plugins may subclass it.
+
+    A subclass either overrides `run`, which runs on the event loop, or sets `worker` and
+    overrides `request`. Each call is then an ask of one of up to `concurrency` such actors.
+    """
+
+    worker: Child | None = None
+    interruptible = True
+    """Whether giving up on a call stops it. If it does not, the call's outcome is unknown."""
+    warmup = 0.0
+    """Seconds beyond `timeout`, for a tool that starts slowly and keeps the time itself."""
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        *,
+        approval: bool = False,
+        idempotent: bool = False,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        concurrency: int = 10_000,
+    ) -> None:
+        if not _SAFE_NAME.fullmatch(spec.name):
+            raise InvalidArgument(f"tool name {spec.name!r} must be 1 to 64 of A-Z a-z 0-9 _ -")
+        if concurrency < 1 or (timeout is not None and timeout <= 0):
+            raise InvalidArgument(f"tool {spec.name!r} needs a positive timeout and concurrency")
+        self.spec = spec
+        self.name = spec.name
+        self.approval = approval
+        self.idempotent = idempotent
+        self.timeout = timeout
+        self.concurrency = concurrency
+        self.group: object = self
+        """Tools of one group share their workers and their concurrency limit."""
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def parse(self, arguments: dict[str, Any]) -> Any:
+        """Check a call before anything is stored for it, or raise `ToolError`."""
+        return arguments
+
+    async def run(self, arguments: Any, context: Context[Any]) -> object:
+        """Do the work. `arguments` is what `parse` returned."""
+        raise NotImplementedError
+
+    def request(self, arguments: Any, context: Context[Any]) -> object:
+        """The message that makes a worker do the work. It answers with the result."""
+        raise NotImplementedError
+
+    def abandon(self, worker: Cell, timed_out: bool) -> None:
+        """Called when a running call is given up. `worker.end(error)` replaces its worker."""
+
+
+class Toolset:
+    """Tools that are known only at run time, such as those of an MCP server."""
+
+    def tools(self) -> Sequence[Tool]:
+        """Asked before each model step, so it must be quick and keep returning the same objects."""
+        return ()
+
+    def instructions(self) -> str:
+        """Added to the instructions of each agent that has this toolset."""
+        return ""

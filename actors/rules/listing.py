@@ -1,0 +1,259 @@
+"""A session's row in the index: what is known of the session without waking it."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TypeVar
+
+from greenroom.bus import Event
+from greenroom.bus.copying import isolated
+from greenroom.kernel.journal import AT_ONCE, Entry, short_hash
+
+from ..values import events as ev
+from ..values.messages import NO_USAGE, Message, ToolCall, Usage
+from ..values.records import (
+    Approval,
+    Closing,
+    Restoration,
+    SessionInfo,
+    State,
+    Todo,
+    TurnResult,
+    TurnStatus,
+)
+
+V = TypeVar("V")
+
+
+class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
+    """A session's row in the index. It holds no message."""
+
+    agent: str = ""
+    title: str = ""
+    created_at: datetime = AT_ONCE
+    forked_from: str | None = None
+    incognito: bool = False
+    models: dict[str, str] = {}
+    todos: tuple[Todo, ...] = ()
+    message_count: int = 0
+    turn_count: int = 0
+    summary_message_id: str | None = None
+    usage: Usage = NO_USAGE
+    reported: Usage = NO_USAGE
+    """The part of `usage` that the parent has counted."""
+    closed: int | None = None
+    """The `seq` of `session.closed`, while it is closed."""
+    quarantined: str | None = None
+    running: str | None = None
+    last_status: TurnStatus | None = None
+    queued: tuple[str, ...] = ()
+    timers: dict[str, datetime] = {}
+    open_calls: int = 0
+    approvals: dict[str, tuple[int, datetime | None]] = {}
+    """For each call that waits: the `seq` of the request, and when it expires."""
+    orphans: tuple[str, ...] = ()
+    """Sub-agents whose call has ended, and that have yet to be stopped."""
+
+    @property
+    def state(self) -> State:
+        if self.closed:
+            return "closed"
+        if self.running:
+            busy: State = "tool_exec" if self.open_calls else "streaming"
+            return "awaiting_approval" if self.approvals else busy
+        if self.quarantined or self.damage or self.last_status == "failed":
+            return "error"
+        return "cancelled" if self.last_status == "cancelled" else "idle"
+
+    @property
+    def working(self) -> bool:
+        """Whether a turn can go on without anyone's answer."""
+        if self.running:
+            return not self.approvals or len(self.approvals) < self.open_calls
+        return bool(self.queued)
+
+    @property
+    def owes_usage(self) -> bool:
+        return bool(self.ancestors) and not self.running and self.usage != self.reported
+
+    def awaits(self, turn_id: str) -> bool:
+        """Whether this turn has yet to end."""
+        return turn_id == self.running or turn_id in self.queued or turn_id in self.timers
+
+    def next_due(self) -> datetime | None:
+        """When a timer queues or an approval expires."""
+        if not (self.timers or self.approvals) or self.archived or self.closed or self.quarantined:
+            return None
+        expiries = (expiry for _, expiry in self.approvals.values() if expiry)
+        return min((*self.timers.values(), *expiries), default=None)
+
+    def info(self) -> SessionInfo:
+        shared = {
+            name: getattr(self, name) for name in SessionInfo.__struct_fields__ if name != "hash"
+        }
+        shared.update(metadata=isolated(self.metadata), models=dict(self.models))
+        return SessionInfo(hash=short_hash(self.id), **shared)
+
+
+def _without(mapping: dict[str, V], key: str | None) -> dict[str, V]:
+    return {name: value for name, value in mapping.items() if name != key}
+
+
+def _merged(mapping: dict[str, V], changes: dict[str, V | None]) -> dict[str, V]:
+    kept = {name: value for name, value in mapping.items() if name not in changes}
+    return kept | {name: value for name, value in changes.items() if value is not None}
+
+
+def _created(row: Listing, event: Event) -> None:
+    for name in ev.SessionCreated.__struct_fields__:
+        setattr(row, name, getattr(event.data, name))
+    row.created_at = row.updated_at = event.at
+
+
+def _updated(row: Listing, event: Event) -> None:
+    change: ev.SessionUpdated = event.data
+    if change.title is not None:
+        row.title = change.title
+    if change.usage:
+        row.usage += change.usage
+    if change.models:
+        row.models = _merged(row.models, change.models)
+    if change.metadata:
+        row.metadata = _merged(row.metadata, change.metadata)
+    if change.todos is not None:
+        row.todos = change.todos
+    if change.touch:
+        row.updated_at = event.at
+
+
+def _closed(row: Listing, event: Event) -> None:
+    row.closed, row.updated_at = event.seq, event.at
+
+
+def _input_accepted(row: Listing, event: Event) -> None:
+    row.updated_at = event.at
+    if event.data.due:
+        row.timers = {**row.timers, str(event.turn_id): event.data.due}
+    elif event.turn_id != row.running:
+        row.queued += (str(event.turn_id),)
+
+
+def _input_due(row: Listing, event: Event) -> None:
+    row.timers = _without(row.timers, event.turn_id)
+    row.queued += (str(event.turn_id),)
+
+
+def _stop_waiting(row: Listing, turn_id: str | None) -> None:
+    if turn_id in row.queued:
+        place = row.queued.index(turn_id)
+        row.queued = row.queued[:place] + row.queued[place + 1 :]
+    if turn_id in row.timers:
+        row.timers = _without(row.timers, turn_id)
+
+
+def _turn_started(row: Listing, event: Event) -> None:
+    _stop_waiting(row, event.turn_id)
+    row.running, row.open_calls = event.turn_id, 0
+    row.turn_count += 1
+
+
+def _turn_finished(row: Listing, event: Event) -> None:
+    if event.turn_id == row.running:
+        row.running, row.last_status = None, event.data.status
+        row.open_calls, row.approvals, row.flagged = 0, {}, False
+    else:
+        _stop_waiting(row, event.turn_id)
+
+
+def _message_added(row: Listing, event: Event) -> None:
+    message = event.data
+    row.message_count += 1
+    row.updated_at = event.at
+    if message.role == "assistant":
+        row.open_calls = [*map(type, message.parts)].count(ToolCall) if row.running else 0
+        if message.usage is not None:
+            row.usage += message.usage
+
+
+def _tool_finished(row: Listing, event: Event) -> None:
+    row.open_calls = max(0, row.open_calls - 1)
+    if event.data.orphan:
+        row.orphans += (event.data.orphan,)
+
+
+def _approval_requested(row: Listing, event: Event) -> None:
+    row.approvals = {**row.approvals, event.data.call_id: (row.seq, event.data.expires_at)}
+    row.flagged = True
+
+
+def _approval_resolved(row: Listing, event: Event) -> None:
+    row.approvals = _without(row.approvals, event.data.call_id)
+    row.flagged = bool(row.approvals)
+
+
+def _compacted(row: Listing, event: Event) -> None:
+    row.summary_message_id = event.data.summary.id
+    row.usage += event.data.usage
+
+
+def _child_stopped(row: Listing, event: Event) -> None:
+    row.orphans = tuple(child for child in row.orphans if child != event.data.session_id)
+
+
+def _sets(name: str, value: Callable[[Event], object]) -> Callable[[Listing, Event], None]:
+    return lambda row, event: setattr(row, name, value(event))
+
+
+_FOLDS: dict[str, Callable[[Listing, Event], None]] = {
+    ev.SessionCreated.topic: _created,
+    ev.SessionUpdated.topic: _updated,
+    ev.Archived.topic: _sets("archived", lambda _: True),
+    ev.Unarchived.topic: _sets("archived", lambda _: False),
+    Closing.topic: _closed,
+    Restoration.topic: _sets("closed", lambda _: None),
+    ev.Quarantined.topic: _sets("quarantined", lambda event: event.data.reason),
+    ev.Unquarantined.topic: _sets("quarantined", lambda _: None),
+    ev.InputAccepted.topic: _input_accepted,
+    ev.InputDue.topic: _input_due,
+    ev.TurnStarted.topic: _turn_started,
+    TurnResult.topic: _turn_finished,
+    Message.topic: _message_added,
+    ev.ToolFinished.topic: _tool_finished,
+    Approval.topic: _approval_requested,
+    ev.ApprovalResolved.topic: _approval_resolved,
+    ev.ContextCompacted.topic: _compacted,
+    ev.UsageReported.topic: _sets("reported", lambda event: event.data.total),
+    ev.ChildStopped.topic: _child_stopped,
+}
+
+
+def fold(row: Listing, event: Event) -> None:
+    row.seq = event.seq or 0
+    if event.built_in and (change := _FOLDS.get(event.topic)):
+        change(row, event)
+        if row.quarantined:
+            row.wake_at = None
+        elif (row.running and not row.approvals) or row.working or row.orphans or row.owes_usage:
+            row.wake_at = AT_ONCE
+        else:
+            row.wake_at = row.next_due()
+
+
+class SessionView:
+    """The `View` that a journal needs in order to store sessions."""
+
+    entry_type = Listing
+    topics = ev.STORED
+    fold = staticmethod(fold)
+
+    @staticmethod
+    def key(event: Event) -> str | None:
+        return event.data.key if event.topic == ev.InputAccepted.topic else None
+
+    @staticmethod
+    def text(event: Event) -> str | None:
+        text: str | None = None
+        if event.topic == Message.topic:
+            text = event.data.text
+        elif event.topic in (ev.SessionCreated.topic, ev.SessionUpdated.topic):
+            text = event.data.title
+        return text or None

@@ -1,0 +1,198 @@
+"""The rules for a turn, whatever loop runs in it.
+
+    input -> turn.started -> user message -> step -+-> no calls: turn.finished
+                                              ^    |
+                                              |    +-> tool calls (see calls.py)
+                                              +--- steering input <- last result
+
+Every way out of a turn goes through `_finish`, which gives each open call its one result.
+"""
+
+from typing import Any
+
+from greenroom.kernel import MailboxFull
+
+from ..values import events as ev
+from ..values.errors import SessionBusy
+from ..values.messages import Text
+from ..values.records import TurnResult, TurnStatus
+from .calls import close_call, close_open_calls, expire_approvals
+from .decision import Command, Decision, Draft
+from .state import RunningTurn
+from .transcript import add_draft, add_input, add_message, add_steering
+
+MAX_CRASHES = 5
+
+
+class Send(Command, frozen=True):
+    input: ev.InputAccepted
+
+    def decide(self, d: Decision) -> None:
+        state, accepted = d.state, self.input
+        turn, name = state.turn, state.listing.id
+        d.require_open("send")
+        if turn and accepted.when_busy == "reject":
+            raise SessionBusy(f"session {name!r} is running a turn; send with when_busy='queue'")
+        if len(state.waiting) + (len(turn.steering) if turn else 0) >= d.limits.queued_inputs:
+            raise MailboxFull(
+                f"session {name!r} has {d.limits.queued_inputs:,} inputs waiting; try again later"
+            )
+        if turn and accepted.when_busy == "steer":
+            d.emit(accepted, turn.id)
+            return
+        d.emit(accepted, d.new_id("t"))
+        if turn and accepted.when_busy == "interrupt":
+            _cut_short(d, turn, "cancelled", "interrupted")
+        _start_next(d)
+
+
+class CancelTurn(Command, frozen=True):
+    turn_id: str | None = None
+    """None means the running turn, if there is one."""
+
+    def decide(self, d: Decision) -> None:
+        state, turn_id = d.state, self.turn_id
+        if state.turn and turn_id in (None, state.turn.id):
+            _cut_short(d, state.turn, "cancelled", "cancelled")
+            _start_next(d)
+        elif turn_id and (waiting := state.waiting.get(turn_id)):
+            d.require_writable("cancel its timers")
+            d.emit(TurnResult("cancelled", reason="cancelled", metadata=waiting.metadata), turn_id)
+
+
+class FinishStep(Command, frozen=True):
+    after: str
+    """The id of the last message that the step saw."""
+    draft: Draft
+    truncated: bool = False
+    output: Any = None
+    correction: str | None = None
+
+    def decide(self, d: Decision) -> None:
+        if (turn := _turn_of_step(d, self.after)) is None:
+            return
+        add_draft(d, turn, self.draft, keep_empty=True)
+        if turn.calls:
+            return
+        if self.correction:
+            add_message(d, turn, "user", Text(self.correction))
+        elif turn.steering:
+            add_steering(d, turn)
+        else:
+            _finish(d, turn, "completed", "length" if self.truncated else None, None, self.output)
+            _start_next(d)
+
+
+class FailStep(Command, frozen=True):
+    after: str
+    reason: str
+    error: str
+    draft: Draft = Draft()
+
+    def decide(self, d: Decision) -> None:
+        if turn := _turn_of_step(d, self.after):
+            add_draft(d, turn, self.draft)
+            _finish(d, turn, "failed", self.reason, self.error)
+            _start_next(d)
+
+
+class Tick(Command, frozen=True):
+    """A timer or an expiry may be due."""
+
+    def decide(self, d: Decision) -> None:
+        row = d.state.listing
+        if (due := row.next_due()) and due <= d.now:
+            for turn_id, at in sorted(row.timers.items(), key=lambda timer: timer[1]):
+                if at <= d.now:
+                    d.emit(ev.InputDue(), turn_id)
+            if d.state.turn:
+                expire_approvals(d, d.state.turn)
+        _start_next(d)
+
+
+class Resume(Command, frozen=True):
+    """The actor has just been rebuilt from the journal."""
+
+    def decide(self, d: Decision) -> None:
+        turn = d.state.turn
+        if turn and d.state.listing.working:
+            # A turn that only waits for others cannot have caused the crash.
+            waiting = turn.calls and all(c.child or c.approval for c in turn.calls.values())
+            d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)
+            if turn.crashes >= MAX_CRASHES:
+                error = f"the turn was cut off by a crash {MAX_CRASHES} times"
+                _finish(d, turn, "failed", "crashed", error)
+        Tick().decide(d)
+
+
+class Pause(Command, frozen=True):
+    """The runtime is stopping."""
+
+    def decide(self, d: Decision) -> None:
+        turn = d.state.turn
+        if turn and d.state.listing.working:
+            draft = d.in_flight().draft  # the step will be run again, so only its cost is kept
+            add_draft(d, turn, Draft(other_usage=draft.usage + draft.other_usage))
+            d.emit(ev.TurnPaused(), turn.id)
+
+
+class Quarantine(Command, frozen=True):
+    reason: str
+
+    def decide(self, d: Decision) -> None:
+        if turn := d.state.turn:
+            _cut_short(d, turn, "failed", "quarantined", self.reason)
+        d.emit(ev.Quarantined(self.reason))
+
+
+class Unquarantine(Command, frozen=True):
+    def decide(self, d: Decision) -> None:
+        if d.state.listing.quarantined:
+            d.emit(ev.Unquarantined())
+            _start_next(d)
+
+
+def _start_next(d: Decision) -> None:
+    state = d.state
+    if state.turn or not state.listing.queued or state.listing.quarantined:
+        return
+    turn_id = state.listing.queued[0]
+    accepted = state.waiting.get(turn_id) or ev.InputAccepted("")
+    d.emit(ev.TurnStarted(), turn_id)
+    add_input(d, turn_id, accepted)
+
+
+def _turn_of_step(d: Decision, after: str) -> RunningTurn | None:
+    """The running turn, if it still waits for the step that follows the message `after`."""
+    turn = d.state.turn
+    if turn is None or turn.calls or turn.paused:
+        return None
+    return turn if d.state.last_message_id == after else None
+
+
+def _cut_short(
+    d: Decision, turn: RunningTurn, status: TurnStatus, reason: str, error: str | None = None
+) -> None:
+    in_flight = d.in_flight()
+    if not turn.calls:
+        add_draft(d, turn, in_flight.draft)
+    for result in in_flight.results:
+        if (call := turn.calls.get(result.call_id)) and call.approval is None:
+            close_call(d, turn, call, result)
+    _finish(d, turn, status, reason, error)
+
+
+def _finish(
+    d: Decision,
+    turn: RunningTurn,
+    status: TurnStatus,
+    reason: str | None,
+    error: str | None = None,
+    output: object = None,
+) -> None:
+    if turn.calls:
+        close_open_calls(d, turn)
+    if turn.steering:
+        add_steering(d, turn)
+    result = TurnResult(status, turn.text, turn.usage, error, reason, turn.input.metadata, output)
+    d.emit(result, turn.id)

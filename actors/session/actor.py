@@ -1,0 +1,297 @@
+"""The session's actor: a thin shell around the rules.
+
+For each command it decides, hands the events to the outbox, and starts or cancels jobs to match
+the new state. It does not wait for the disk, so its state may run ahead of the journal. Replies,
+events and tools wait for the sync, so none sees unsynced state. If an append fails, the state is
+dropped and rebuilt, and jobs repeat their reports until they are stored.
+"""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from greenroom.bus import Event, GreenroomError
+from greenroom.kernel import (
+    ActorFailed,
+    Alarm,
+    JournalError,
+    Reply,
+    SessionDamaged,
+    SessionNotFound,
+    VirtualActor,
+    answer,
+)
+
+from ..rules.decision import Command, Decision, decide
+from ..rules.record import Bookkeeping
+from ..rules.state import SessionState
+from ..rules.turns import Resume, Send, Tick
+from ..values import events as ev
+from ..values.errors import KeyConflict
+from .job import JobServices
+from .mail import CompactNow, Ending, Inspect, Reload
+from .outbox import Outbox
+from .scheduler import Scheduler
+from .snapshots import StateLoader
+from .step import StepJob
+from .store import Store
+from .waiters import TurnWaiters
+
+_MOST_PENDING = 256  # events that may wait for the disk before the mailbox waits too
+_RETRY_SECONDS = 0.25
+_LONGEST_TIMER = 60.0  # the wall clock may jump, and the loop's does not
+
+
+class SessionActor(VirtualActor):
+    def __init__(
+        self,
+        session_id: str,
+        outbox: Outbox,
+        services: JobServices,
+        store: Store,
+        waiters: TurnWaiters,
+        alarm: Alarm,
+    ) -> None:
+        super().__init__()
+        self._id = session_id
+        self.outbox = outbox
+        self._services = services
+        self._settings = services.settings
+        self._agents = services.agents
+        self._store = store
+        self._waiters = waiters
+        self._alarm = alarm
+        self._loader = StateLoader(services.agents, services.settings.limits)
+        self._jobs = Scheduler(services, self.actor_inbox, outbox, self._update_jobs)
+        self._state: SessionState | None = None
+        self._nonce = ""
+        self._resumed = False
+        self._sync_before_jobs = False
+        self._timer: asyncio.TimerHandle | None = None
+        outbox.on_failure = self._roll_back
+
+    def on_start(self) -> None:
+        if self.actor_inbox.restarts:
+            reset, now = ev.TurnReset(), self._settings.clock()
+            self.outbox.show(Event(reset.topic, self._id, None, None, now, reset))
+            self._tick_after()
+
+    def deliver(self, message: Any) -> Any:
+        """In place of `on_receive`, since a session takes no proxy calls."""
+        state = self._state
+        if (
+            state is None
+            or self.outbox.pending >= _MOST_PENDING
+            or isinstance(message, Reload)
+            or (isinstance(message, Send) and message.input.key is not None and state.has_keys)
+        ):
+            return self._receive_after_reading(message)
+        return self._receive(state, message)
+
+    async def _receive_after_reading(self, message: Any) -> None:
+        if isinstance(message, Reload):
+            await self.outbox.settled()
+            self._state = None
+        state = await self._settled_state()
+        if isinstance(message, Reload):
+            return
+        if isinstance(message, Send) and (turn_id := await self._turn_of_key(state, message)):
+            self.outbox.reply(self.actor_inbox.defer(), (turn_id, None))
+        else:
+            self._receive(state, message)
+        if self._settings.read_only:  # the writer will not tell us of changes
+            self._state = None
+
+    def _receive(self, state: SessionState, message: Any) -> None:
+        value: object
+        try:
+            if isinstance(message, Inspect):
+                if not state.listing.seq and not state.listing.damage:
+                    raise SessionNotFound.named(self._id)
+                value = message.read(state)
+            elif isinstance(message, CompactNow):
+                self._start_compacting(state)
+                return
+            elif isinstance(message, Send):
+                value = self._accept(state, message)
+            else:
+                value = self._decide(state, message)
+        except GreenroomError as refusal:  # it, too, may rest on events that are not yet stored
+            value = refusal
+        self.outbox.reply(self.actor_inbox.defer(), value)
+
+    def _accept(self, state: SessionState, send: Send) -> tuple[str, Ending | None]:
+        if state.listing.seq:
+            bound, turn = self._agents.get(state.listing.agent), state.turn
+            bound.check(options := send.input.options)
+            if turn and send.input.when_busy == "steer":
+                left = turn.options.narrowed(
+                    options, self._settings.workspace, bound.agent.max_steps
+                )
+                send = send if left == turn.options else Send(replace(send.input, narrowed=left))
+        turn_id = str(self._decide(state, send)[0].turn_id)
+        return turn_id, None if send.input.due else self._waiters.expect(self._id, turn_id)
+
+    def _decision(self, state: SessionState) -> Decision:
+        settings = self._settings
+        if state.listing.damage:
+            raise SessionDamaged(state.listing.damage)
+        if settings.read_only:
+            raise JournalError("the store was opened read-only")
+        in_flight = partial(self._jobs.in_flight, state)
+        return Decision(state, settings.clock(), self._nonce, settings.limits, in_flight)
+
+    def _decide(self, state: SessionState, command: Command) -> list[Event]:
+        if events := decide(self._decision(state), command):
+            self.outbox.store(events, state.listing)
+            if self._services.hooks.topics:
+                self._jobs.run_hooks(state, events)
+            self._loader.trim(state)
+            if state.listing.seq >= self._loader.snapshot_due:
+                self._save_snapshot(state)
+        self._update_jobs()
+        return events
+
+    def _update_jobs(self) -> None:
+        if (state := self._state) is None:
+            return
+        unsynced = self._sync_before_jobs and self.outbox.pending > 0
+        self._jobs.reconcile(state, self._settings.working and not unsynced)
+        if unsynced:
+            self.outbox.stored().add_done_callback(self._start_jobs_once_synced)
+        row = state.listing
+        if (row.timers or row.approvals) and (due := row.next_due()):
+            self._tick_after(min((due - self._settings.clock()).total_seconds(), _LONGEST_TIMER))
+
+    def _start_jobs_once_synced(self, stored: asyncio.Future[None]) -> None:
+        if not stored.exception() and self._sync_before_jobs and self.actor_inbox.actor is self:
+            self._sync_before_jobs = False
+            self._update_jobs()
+
+    # Compacting on request
+
+    def _start_compacting(self, state: SessionState) -> None:
+        Command().check_exists(state)
+        self._decision(state).require_open("compact it")
+        job = StepJob(self._services, self.actor_inbox, self.outbox, state, "")
+        job.prepare_to_compact()
+        reply: Any = self.actor_inbox.defer()
+        task = self.create_task(self._compact(job, reply))
+        reply.add_done_callback(lambda _: task.cancel())  # the caller may give up
+
+    async def _compact(self, job: StepJob, reply: Reply) -> None:
+        try:
+            try:
+                command = await job.compact()
+            except Exception:
+                if usage := (draft := job.draft()).usage + draft.other_usage:
+                    spent = Bookkeeping(ev.SessionUpdated(usage=usage, touch=False))
+                    await self.actor_inbox.ask(spent, urgent=True)
+                raise
+            events = await self.actor_inbox.ask(command, urgent=True) if command else []
+            stored = (e.data.summary for e in events if isinstance(e.data, ev.ContextCompacted))
+            answer(reply, next(stored, None))
+        except Exception as error:
+            answer(reply, error=error)
+        finally:
+            answer(reply, error=ActorFailed(f"session {self._id!r} stopped while compacting"))
+
+    # Reading the journal
+
+    async def _settled_state(self) -> SessionState:
+        """The state, with nothing on its way to the disk."""
+        await self.outbox.settled()
+        while self._state is None:
+            try:
+                state = await self._loader.load(self._store.journal_of(self._id), self._id)
+            except JournalError:
+                self._tick_after(_RETRY_SECONDS)
+                raise
+            self._state = state
+            self._nonce = f"{self._settings.random.getrandbits(64):016x}"
+            if state.listing.damage:
+                self._waiters.fail(self._id, SessionDamaged(state.listing.damage))
+            self._resume(state)
+            self._save_snapshot(state)
+            self._update_jobs()
+        return self._state
+
+    def _resume(self, state: SessionState) -> None:
+        row, settings = state.listing, self._settings
+        paused = state.turn and state.turn.paused and settings.working  # `Resume` was not stored
+        if (self._resumed and not paused) or row.damage or settings.read_only:
+            return
+        self._resumed = True
+        if row.seq and self._agents.find(row.agent):
+            # The count of crashes must be on disk before the work that may crash again.
+            self._sync_before_jobs = row.working
+            self._decide(state, Resume())
+
+    async def _turn_of_key(self, state: SessionState, send: Send) -> str | None:
+        key = send.input.key
+        if key is None or not state.has_keys:
+            return None
+        first = await self._store.event_with_key(self._id, key)
+        if first and (first.data.text, first.data.images) != (send.input.text, send.input.images):
+            raise KeyConflict(f"session {self._id!r} has had the key {key!r} with other text")
+        # An append of `_resume` may have failed meanwhile.
+        if self._state is not state:
+            raise JournalError("the store failed; retrying with the same key is safe")
+        return first.turn_id if first else None
+
+    def _roll_back(self) -> None:
+        self._state, self._sync_before_jobs = None, True
+        self._tick_after(_RETRY_SECONDS)
+
+    def _save_snapshot(self, state: SessionState) -> None:
+        async def save(stored: asyncio.Future[None], seq: int, snapshot: bytes) -> None:
+            with suppress(GreenroomError):  # it is only a cache
+                await stored
+                await self._store.journal.save_snapshot(self._id, seq, snapshot)
+
+        if not self._settings.read_only and (snapshot := self._loader.snapshot(state)):
+            self.create_task(save(self.outbox.stored(), state.listing.seq, snapshot))
+
+    # Time and sleep
+
+    def _tick_after(self, seconds: float = 0) -> None:
+        """Look for work after a while, even if no mail comes."""
+
+        def tick() -> None:
+            self._timer = None
+            if self.actor_inbox.actor is self and not self._settings.read_only:
+                # Nobody waits for the answer, and a failure to store brings the next tick.
+                done = self.actor_inbox.ask(Tick(), urgent=True)
+                done.add_done_callback(asyncio.Future.exception)
+
+        loop = self.actor_inbox.loop
+        if self._timer is None or self._timer.when() > loop.time() + seconds:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = loop.call_later(max(seconds, 0.001), tick)
+
+    @property
+    def has_turn_to_pause(self) -> bool:
+        row = self._state and self._state.listing
+        return bool(row and row.working and self._resumed and self._agents.find(row.agent))
+
+    def busy(self, tools_only: bool) -> bool:
+        return self.outbox.pending > 0 or self._jobs.busy(tools_only)
+
+    def can_sleep(self) -> bool:
+        if self.outbox.pending or self._jobs.holding or self.has_turn_to_pause:
+            return False
+        return self._state is not None or self._timer is None
+
+    def on_cut_off(self) -> None:
+        self._jobs.stopped = True
+        if self._timer:
+            self._timer.cancel()
+
+    def on_sleep(self) -> None:
+        self.on_cut_off()
+        if self._state and (due := self._state.listing.next_due()):
+            self._alarm.expect(due)

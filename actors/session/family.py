@@ -1,0 +1,87 @@
+"""Creating sessions, running a task in a child session, and passing its usage to the parent.
+
+A child's id is derived from the call that made it, and its task has an idempotency key. So a parent
+that runs the call again after a crash joins the same child and the same turn.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from greenroom.bus import InvalidArgument
+from greenroom.kernel import LimitExceeded, SessionDamaged, SessionExists, SessionNotFound
+
+from ..rules import record, turns
+from ..rules.listing import Listing
+from ..values import events as ev
+from ..values.options import TurnOptions
+from ..values.records import TurnResult
+from .mail import Mail
+from .settings import Settings
+from .store import Store
+
+_TASK_KEY = "task"
+
+
+class Family:
+    def __init__(self, store: Store, mail: Mail, settings: Settings) -> None:
+        self._store = store
+        self._mail = mail
+        self._retry = settings.retry_until_stored
+        self._deepest = settings.limits.session_depth
+
+    async def create(
+        self,
+        session_id: str,
+        created: ev.SessionCreated,
+        parent: str | None = None,
+        history: Sequence[object] = (),
+    ) -> None:
+        if parent is not None:
+            above = await self._store.listing(parent)
+            if len(above.ancestors) >= self._deepest:
+                raise LimitExceeded(f"sessions may be nested {self._deepest} deep, and no deeper")
+            if created.incognito and not above.incognito:
+                raise InvalidArgument(f"an incognito session cannot be a child of {parent!r}")
+            created = replace(
+                created, ancestors=(*above.ancestors, parent), incognito=above.incognito
+            )
+        await self._mail.ask(session_id, record.Create(created, history))
+
+    async def run_task(
+        self, parent: str, child: str, agent: str, text: str, options: TurnOptions
+    ) -> TurnResult:
+        """Run one turn in a child session. Safe to repeat."""
+        with suppress(SessionExists):
+            await self._retry(lambda: self.create(child, ev.SessionCreated(agent), parent))
+        send = turns.Send(ev.InputAccepted(text, key=_TASK_KEY, options=options))
+        turn_id, ending = await self._retry(lambda: self._mail.ask(child, send))
+        result = await self._mail.wait(child, turn_id, ending)
+        await self._retry(lambda: self.report_usage(child))
+        return result
+
+    async def report_usage(self, child: str) -> Listing | None:
+        """Bring the parent's total up to date with what a child has stored. Safe to repeat."""
+        row = await self._store.journal_of(child).entry(child)
+        if row and row.parent and row.usage != row.reported:
+            total = ev.ChildTotal(child, row.created_at, row.seq, row.usage)
+            with suppress(SessionNotFound):
+                await self._mail.ask(row.parent, record.CountChild(total))
+        return row
+
+    async def cancel(self, session_id: str, turn_id: str | None = None) -> bool:
+        """Cancel a turn and the sub-agents below it, and say whether there was one."""
+        events = await self._mail.ask(session_id, turns.CancelTurn(turn_id), urgent=True)
+        for event in events:
+            if isinstance(event.data, ev.ToolFinished) and event.data.orphan:
+                await self.stop_child(event.data.orphan)
+        return bool(events)
+
+    async def stop_child(self, child: str) -> None:
+        with suppress(SessionNotFound, SessionDamaged):
+            await self.cancel(child)
+            # The task may have been queued behind input that someone else sent to the child.
+            if task := await self._store.event_with_key(child, _TASK_KEY):
+                await self.cancel(child, task.turn_id)
+            await self.report_usage(child)

@@ -1,0 +1,78 @@
+"""A job: work that runs beside a session's mail, and reports its result as a command."""
+
+import asyncio
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+from msgspec import Struct
+
+from greenroom.bus import Event
+from greenroom.bus.copying import isolated
+from greenroom.kernel import Cell
+
+from ..ports.session import SessionCalls
+from ..ports.tools import Context
+from ..rules.decision import Command
+from ..rules.state import SessionState
+from ..tools.hooks import Hooks
+from ..tools.runner import ToolRunners
+from ..values import events as ev
+from ..values.options import NO_OPTIONS
+from .agents import AgentRegistry
+from .family import Family
+from .outbox import Outbox
+from .settings import Settings
+
+
+class JobServices(Struct, frozen=True):
+    """What jobs need of the runtime."""
+
+    settings: Settings
+    agents: AgentRegistry
+    family: Family
+    hooks: Hooks
+    tools: ToolRunners
+    open_session: Callable[[str], SessionCalls]
+
+
+class Job:
+    """`state` is the actor's own, so it may change at any `await`."""
+
+    task: asyncio.Task[None]
+
+    def __init__(
+        self, services: JobServices, cell: Cell, outbox: Outbox, state: SessionState, key: str
+    ) -> None:
+        self.services = services
+        self.cell = cell
+        self.outbox = outbox
+        self.session_id = state.listing.id
+        self.state = state
+        self.turn = state.turn
+        self.key = key
+
+    async def run(self) -> Command | None:
+        """Do the work, and return the command that stores its result."""
+        raise NotImplementedError
+
+    def show(self, data: ev.Live) -> None:
+        """Publish a live event."""
+        turn_id, now = self.turn.id if self.turn else None, self.services.settings.clock()
+        self.outbox.show(Event(data.topic, self.session_id, turn_id, None, now, data, True))
+
+    def context(self, **details: Any) -> Context[Any]:
+        row, turn, settings = self.state.listing, self.turn, self.services.settings
+        known: dict[str, Any] = {
+            "turn_id": turn and turn.id,
+            "turn_metadata": MappingProxyType(isolated(turn.input.metadata) if turn else {}),
+            "options": turn.options if turn else NO_OPTIONS,
+        }
+        return Context(
+            deps=settings.deps,
+            session=self.services.open_session(row.id),
+            session_metadata=MappingProxyType(isolated(row.metadata)),
+            incognito=row.incognito,
+            workspace=settings.workspace,
+            **known | details,
+        )

@@ -1,0 +1,164 @@
+"""The sessions of this process: wakes their actors, deletes them, and drains them on stopping."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from greenroom.bus import Bus, Event, RuntimeStopped
+from greenroom.bus.errors import check_loop
+from greenroom.kernel import (
+    Activations,
+    Alarm,
+    Environment,
+    Restarted,
+    SessionDamaged,
+    SessionNotFound,
+)
+
+from ..rules import turns
+from ..values.records import TurnResult
+from .actor import SessionActor
+from .agents import AgentRegistry
+from .job import JobServices
+from .mail import Ending, Reload, Watch
+from .outbox import Batcher, Outbox
+from .publisher import Publisher
+from .settings import Settings
+from .store import Store
+from .waiters import TurnWaiters
+
+_DRAIN_POLL = 0.005
+_LAST_APPENDS_SECONDS = 5.0
+
+
+class LocalSessions:
+    """Implements `Mail`."""
+
+    def __init__(
+        self,
+        store: Store,
+        bus: Bus,
+        agents: AgentRegistry,
+        environment: Environment,
+        settings: Settings,
+    ) -> None:
+        self.store = store
+        self.waiters = TurnWaiters(store, agents, settings.read_only)
+        self.publisher = Publisher(bus, self.waiters)
+        self.actors = Activations(
+            self._constructor,
+            lambda error: turns.Quarantine(f"its actor kept failing with {type(error).__name__}"),
+            environment,
+            settings.policy,
+            max_active=settings.max_active,
+            idle_seconds=settings.idle_seconds,
+            mailbox=settings.limits.mailbox,
+        )
+        self._bus = bus
+        self._settings = settings
+        self._batcher = Batcher()
+        self._services: JobServices | None = None
+        self._alarm = Alarm([store.journal, store.incognito], self._wake, settings.clock)
+        self._alarm_task: asyncio.Task[None] | None = None
+        environment.on_restart = self._announce_restart
+
+    def open(self, services: JobServices) -> None:
+        """Take commands. Jobs wait for `begin_work`, so that the plugins can start first."""
+        self._services, self._settings.accepting = services, True
+
+    def begin_work(self, resume: bool) -> None:
+        self._settings.working = True
+        if resume:
+            self._alarm_task = asyncio.create_task(self._alarm.run())
+
+    def _constructor(self, session_id: str) -> Callable[[], SessionActor]:
+        if (services := self._services) is None:
+            raise RuntimeStopped("the runtime is not running; use it with `async with`")
+        outbox = Outbox(self.store, self.publisher, self._batcher)
+        waking = (self.store, self.waiters, self._alarm)
+        return partial(SessionActor, session_id, outbox, services, *waking)
+
+    async def _wake(self, session_id: str) -> None:
+        with suppress(SessionNotFound, SessionDamaged):
+            await self.ask(session_id, turns.Tick(), urgent=True)
+
+    def _announce_restart(self, restarted: Restarted, session_id: str | None) -> None:
+        now = self._settings.clock()
+        self._bus.emit(Event(restarted.topic, session_id, None, None, now, restarted))
+
+    # The mail port
+
+    def ask(self, session_id: str, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
+        check_loop(self._settings.loop)
+        return self.actors.ask(session_id, message, urgent=urgent)
+
+    async def wait(self, session_id: str, turn_id: str, ending: Ending | None = None) -> TurnResult:
+        check_loop(self._settings.loop)
+        return await self.waiters.wait(session_id, turn_id, ending)
+
+    @asynccontextmanager
+    async def watch(self, session_id: str) -> AsyncIterator[Watch]:
+        async with self._bus.watch(session_id) as live:
+            yield live, self.publisher.deltas.get(session_id, [])
+
+    async def delete(self, session_id: str) -> None:
+        evictions: list[asyncio.Task[None]] = []
+        journal = self.store.journal_of(session_id)
+
+        def on_commit(tombstones: list[Event]) -> None:
+            # As a task, it comes after the publishing of the events that were stored before.
+            evictions.append(asyncio.create_task(self._evict(tombstones)))
+
+        async def delete_and_evict() -> None:
+            try:
+                await journal.delete(session_id, self._settings.clock(), on_commit)
+            finally:
+                await asyncio.gather(*evictions)
+
+        await asyncio.shield(delete_and_evict())
+
+    async def _evict(self, tombstones: list[Event]) -> None:
+        for tombstone in tombstones:
+            self.publisher.publish(tombstone)
+        gone = [tombstone.session_id or "" for tombstone in tombstones]
+        awake = [session_id for session_id in gone if self.actors.get(session_id)]
+        with suppress(RuntimeStopped):
+            reloads = [self.ask(session_id, Reload(), urgent=True) for session_id in awake]
+            await asyncio.gather(*reloads, return_exceptions=True)
+        for session_id in awake:
+            self.actors.put_away(session_id)
+
+    # Stopping
+
+    async def stop(self, seconds: float) -> None:
+        """Give turns half the time to finish, and the tools that are then running the rest."""
+        self._settings.accepting = False
+        if self._alarm_task:
+            self._alarm_task.cancel()
+            await asyncio.wait([self._alarm_task])
+        await self._drain(seconds / 2, tools_only=False)
+        self._settings.working = False
+        await self._drain(seconds / 2, tools_only=True)
+        actors = list(self._running())
+        for actor in actors:
+            if actor.has_turn_to_pause:
+                actor.actor_inbox.post(turns.Pause(), urgent=True)
+        await self.actors.stop(1.0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_APPENDS_SECONDS):
+                for actor in actors:
+                    await actor.outbox.settled()
+
+    async def _drain(self, seconds: float, tools_only: bool) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while loop.time() < deadline and (
+            any(cell.depth for cell in self.actors)
+            or any(actor.busy(tools_only) for actor in self._running())
+        ):
+            await asyncio.sleep(_DRAIN_POLL)
+
+    def _running(self) -> Iterator[SessionActor]:
+        return (cell.actor for cell in self.actors if isinstance(cell.actor, SessionActor))

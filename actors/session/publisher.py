@@ -1,0 +1,50 @@
+"""The port for publishing: tells the bus, and callers who wait, what sessions have done."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from greenroom.bus import Bus, Event
+from greenroom.kernel import SessionNotFound
+
+from ..values import events as ev
+from ..values.errors import SessionQuarantined
+from ..values.messages import Message
+from ..values.records import Approval, TurnResult
+from .waiters import TurnWaiters
+
+
+class Publisher:
+    def __init__(self, bus: Bus, waiters: TurnWaiters) -> None:
+        self._bus = bus
+        self.waiters = waiters
+        self.deltas: dict[str, list[Event]] = {}
+        """For each session, the deltas published since its last message."""
+
+    def publish(self, event: Event, ancestors: Sequence[str] = ()) -> None:
+        """Publish an event that is now stored."""
+        session_id, kind = event.session_id or "", type(event.data)
+        self._bus.emit(event)
+        if kind is Message:
+            self.deltas.pop(session_id, None)
+        elif kind is TurnResult:
+            self.waiters.settle(session_id, event.turn_id or "", event.data)
+            if (deltas := self.deltas.get(session_id)) and deltas[0].turn_id == event.turn_id:
+                del self.deltas[session_id]
+        elif kind in (Approval, ev.ApprovalResolved):
+            for ancestor in ancestors:
+                self._bus.show(ancestor, replace(event, seq=None))
+        elif kind is ev.Quarantined:
+            self.waiters.fail(session_id, SessionQuarantined.named(session_id, event.data.reason))
+        elif kind is ev.Deleted:
+            self.deltas.pop(session_id, None)
+            self.waiters.fail(session_id, SessionNotFound(f"session {session_id!r} was deleted"))
+
+    def publish_live(self, event: Event) -> None:
+        if (kind := type(event.data)) is ev.Delta:
+            self.deltas.setdefault(event.session_id or "", []).append(event)
+        elif kind is ev.TurnReset:
+            if not (deltas := self.deltas.pop(event.session_id or "", None)):
+                return
+            event = replace(event, turn_id=deltas[0].turn_id)
+        self._bus.emit(event)

@@ -1,0 +1,190 @@
+"""Keeps the jobs that run for a session equal to the jobs that its state calls for.
+
+Nothing else starts a step or a tool call. So recovery is no special path: a rebuilt
+state calls for the same jobs that the lost one did.
+
+A job's key is what it is about: a call's id, the id of the message that a step follows,
+or a child's id. A finished job is held until its report is stored, and meanwhile is neither
+cancelled nor started again.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from greenroom.bus import Event
+from greenroom.kernel import Cell, JournalError, LimitExceeded
+
+from ..rules.calls import FinishTool
+from ..rules.decision import Command, Draft, InFlight
+from ..rules.record import Compact
+from ..rules.state import SessionState
+from ..values.events import TurnReset
+from .background import ReportUsage, RunHooks, StopChild, WriteTitle
+from .job import Job, JobServices
+from .outbox import Outbox
+from .step import StepJob
+from .tool_call import ToolCallJob
+
+
+class Scheduler:
+    """`on_change` is called when the end of a job may have made room for another."""
+
+    def __init__(
+        self, services: JobServices, cell: Cell, outbox: Outbox, on_change: Callable[[], None]
+    ) -> None:
+        self.services = services
+        self.cell = cell
+        self.stopped = False
+        self._outbox = outbox
+        self._on_change = on_change
+        self._running: dict[str, Job] = {}
+        self._held: dict[str, _Report] = {}
+        self._hooks: Job | None = None
+        self._tried_title = False
+        self._spare_task: asyncio.Task[None] | None = None
+        self._next: Job | None = None
+
+    def _wanted(self, state: SessionState) -> dict[str, type[Job]]:
+        row, turn = state.listing, state.turn
+        wanted: dict[str, type[Job]] = {}
+        if row.damage or row.quarantined:
+            return wanted
+        if turn and (bound := self.services.agents.find(row.agent)):
+            if not turn.calls:
+                wanted[state.last_message_id] = StepJob
+            for call_id, call in turn.calls.items():
+                if call.approval is None:
+                    wanted[call_id] = ToolCallJob
+            if bound.agent.auto_title and not (row.title or row.ancestors or self._tried_title):
+                wanted["title"] = WriteTitle
+        if "title" in self._running and row.seq:
+            wanted["title"] = WriteTitle
+        if row.ancestors and row.owes_usage:
+            wanted["usage"] = ReportUsage
+        for child in row.orphans:
+            wanted[child] = StopChild
+        return wanted
+
+    def reconcile(self, state: SessionState, may_start: bool) -> None:
+        """Cancel the jobs that `state` has no use for, and start those that it lacks."""
+        wanted, running = self._wanted(state), self._running
+        for key, job in tuple(running.items()):
+            if key in wanted:
+                job.state, job.turn = state, state.turn  # it may have been rebuilt
+            else:
+                del running[key]
+                job.task.cancel()
+                if isinstance(job, StepJob):
+                    job.show(TurnReset())
+                elif isinstance(job, ToolCallJob) and job.runs_a_tool:
+                    # The decision that stops it may fail to be stored, but it stays stopped.
+                    self._held[key] = held = _Report(self, job, FinishTool(job.cut_short()))
+                    self.cell.loop.call_soon(held.send)
+        if not state.listing.seq:  # deleted, and a session that is made again inherits nothing
+            self._held.clear()
+            self._tried_title = False
+        for key, kind in wanted.items():
+            if key in self._held:
+                self._held[key].still_wanted = True
+            elif may_start and self._hooks is None and key not in running:
+                running[key] = self._start(kind(self.services, self.cell, self._outbox, state, key))
+                self._tried_title |= kind is WriteTitle
+
+    def run_hooks(self, state: SessionState, events: list[Event]) -> None:
+        """No new job starts until they are done."""
+        if followed := [event for event in events if event.topic in self.services.hooks.topics]:
+            job = RunHooks(self.services, self.cell, self._outbox, state, "hooks")
+            job.follow(followed, self._hooks)
+            self._hooks = job
+            job.task = self.cell.own(self._run_hooks(job))
+
+    async def _run_hooks(self, job: Job) -> None:
+        await job.run()
+        if self._hooks is job:
+            self._hooks = None
+            self._on_change()
+
+    def _start(self, job: Job) -> Job:
+        if self._spare_task:
+            job.task, self._next, self._spare_task = self._spare_task, job, None
+        else:
+            job.task = self.cell.own(self._run(job))
+        return job
+
+    async def _run(self, job: Job | None) -> None:
+        """Run a job, and then the first job that its report gives rise to: a task is costly."""
+        while job and not self.stopped:
+            try:
+                report = await job.run()
+            except asyncio.CancelledError as error:
+                if job.task.cancelling():
+                    raise
+                raise RuntimeError("a job was cancelled, but not by its session") from error
+            if self._running.get(job.key) is not job:  # it outlived its cancellation
+                return
+            del self._running[job.key]
+            self._spare_task = job.task
+            if report is None:
+                self._on_change()
+            else:
+                self._held[job.key] = held = _Report(self, job, report)
+                held.send()
+            job, self._next, self._spare_task = self._next, None, None
+
+    def holds(self, report: "_Report") -> bool:
+        return not self.stopped and self._held.get(report.job.key) is report
+
+    def release(self, report: "_Report") -> None:
+        del self._held[report.job.key]
+        if report.still_wanted:
+            self._on_change()
+
+    def in_flight(self, state: SessionState) -> InFlight:
+        # A compaction stores its own usage, even if it comes too late.
+        held = {k: r.job for k, r in self._held.items() if not isinstance(r.command, Compact)}
+        jobs = self._running | held
+        step = jobs.get(state.last_message_id)
+        results = [job.result_so_far() for job in jobs.values() if isinstance(job, ToolCallJob)]
+        return InFlight(step.draft() if isinstance(step, StepJob) else Draft(), results)
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    def busy(self, tools_only: bool) -> bool:
+        """Whether a stopping runtime should wait. A parent that waits for a child is not busy."""
+        for job in self._running.values():
+            if job.runs_a_tool if isinstance(job, ToolCallJob) and job.running else not tools_only:
+                return True
+        return self.holding or self._hooks is not None
+
+
+class _Report:
+    """A finished job's report, sent again until it is stored. It is its own `Reply`."""
+
+    still_wanted = False
+    _failures = 0
+
+    def __init__(self, scheduler: Scheduler, job: Job, command: Command) -> None:
+        self.job = job
+        self._scheduler = scheduler
+        self.command = command
+
+    def send(self) -> None:
+        if self._scheduler.holds(self):
+            self._scheduler.cell.hand(self.command, self, urgent=True)
+
+    def done(self) -> bool:
+        return not self._scheduler.holds(self)
+
+    def set_result(self, value: object) -> None:
+        self._scheduler.release(self)
+
+    def set_exception(self, error: BaseException) -> None:
+        if isinstance(error, (JournalError, LimitExceeded)):  # the latter: incognito's full disk
+            self._failures += 1
+            delay = self._scheduler.services.settings.retry_delay(self._failures)
+            self._scheduler.cell.loop.call_later(delay, self.send)
+        else:
+            self.still_wanted = True
+            self._scheduler.release(self)

@@ -1,0 +1,79 @@
+"""Rebuilds a session's state from the journal, and keeps the cost of doing so bounded."""
+
+import msgspec
+from msgspec import Struct
+
+from greenroom.kernel import Limits, SessionDamaged
+from greenroom.kernel.journal import Journal, replay
+
+from ..rules.listing import Listing
+from ..rules.state import SessionState, apply
+from ..values.history import memory_size, window
+from .agents import AgentRegistry
+
+_VERSION = 2  # of `SessionState` and `apply`; a snapshot of any other is ignored
+_EVERY = 512  # events
+
+
+class _Snapshot(Struct):
+    version: int
+    window: tuple[int | None, int | None]
+    state: SessionState
+
+
+class StateLoader:
+    """Loads one session's state, trims its context as it grows, and says when to snapshot it."""
+
+    def __init__(self, agents: AgentRegistry, limits: Limits) -> None:
+        self._agents = agents
+        self._limits = limits
+        self.snapshot_due = _EVERY
+        self._trim_at = 64
+
+    async def load(self, journal: Journal[Listing], session_id: str) -> SessionState:
+        """A damaged session is loaded up to the damage, which `listing.damage` then names."""
+        state = SessionState.blank(session_id)
+        self._plan_snapshot(state)
+        if await journal.entry(session_id) is None:
+            return state
+        state = self._decode(await journal.load_snapshot(session_id)) or state
+        self._plan_snapshot(state)
+        try:
+            async for event in replay(journal, session_id, state.listing.seq):
+                apply(state, event)
+                self.trim(state)
+        except SessionDamaged as damage:
+            state.listing.damage = str(damage)
+        return state
+
+    def trim(self, state: SessionState) -> None:
+        most = self._limits.context_bytes
+        if state.context_bytes > most:
+            state.set_context(window(state.context, None, most // 2, memory_size))
+        if len(state.context) >= self._trim_at:
+            if any(limits := self._window(state)):
+                state.set_context(window(state.context, *limits))
+            self._trim_at = 2 * len(state.context) + 64
+
+    def snapshot(self, state: SessionState) -> bytes | None:
+        """A snapshot, if one is due. They grow with the context, so they also grow rarer."""
+        if state.listing.seq < self.snapshot_due or state.listing.incognito:
+            return None
+        self._plan_snapshot(state)
+        return msgspec.json.encode(_Snapshot(_VERSION, self._window(state), state))
+
+    def _plan_snapshot(self, state: SessionState) -> None:
+        self.snapshot_due = state.listing.seq + max(_EVERY, 2 * len(state.context))
+
+    def _decode(self, saved: bytes | None) -> SessionState | None:
+        try:
+            snapshot = msgspec.json.decode(saved or b"", type=_Snapshot)
+        except msgspec.DecodeError:
+            return None
+        # An agent whose window has changed may need messages that the snapshot has dropped.
+        fits = (snapshot.version, snapshot.window) == (_VERSION, self._window(snapshot.state))
+        return snapshot.state if fits else None
+
+    def _window(self, state: SessionState) -> tuple[int | None, int | None]:
+        bound = self._agents.find(state.listing.agent)
+        return (bound.agent.context_messages, bound.agent.context_tokens) if bound else (None, None)

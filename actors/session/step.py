@@ -1,0 +1,176 @@
+"""The session's side of the loop port: runs one step of a turn's loop, and checks what it returns.
+
+Limits, usage and what can be stored are enforced here, so that they hold for every loop.
+"""
+
+import inspect
+from math import inf
+from typing import Literal
+
+from greenroom.bus import GreenroomError, Log, failure_fields
+from greenroom.kernel import well_formed
+
+from ..ports.agent import Agent, Compaction, Reply
+from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
+from ..rules import record, turns
+from ..rules.decision import Command, Draft
+from ..rules.state import RunningTurn, SessionState
+from ..values import events as ev
+from ..values.errors import TurnFailed
+from ..values.history import last_rounds, paired, window
+from ..values.messages import NO_USAGE, SUMMARY, Message, Part, Text, ToolCall, estimate_tokens
+from ..values.options import NO_OPTIONS, Budget
+from .job import Job
+from .meter import Meter, parts_of, storable
+
+log = Log("greenroom.session")
+
+
+def budgets_left(agent: Agent, state: SessionState, turn: RunningTurn) -> list[Budget]:
+    budgets = filter(None, (agent.budget, turn.options.budget))
+    return [budget.left(turn.usage, state.listing.usage) for budget in budgets]
+
+
+class StepJob(Job):
+    """Implements `Step`. Its key is the id of the last message that the step sees."""
+
+    _meters: tuple[Meter, ...] = ()
+
+    async def run(self) -> Command:
+        assert self.turn is not None
+        try:
+            self._prepare(self.turn)
+            self._check_limits(self.turn)
+            result = await self._bound.loop.step(self)
+            if isinstance(result, Reply):
+                return self._replied(result)
+            self.show(ev.TurnReset())
+            return self._compacted(result, self.turn.id)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, GreenroomError):
+                text = str(error)
+            else:
+                text = f"{type(error).__name__}: {error}"
+                ids = {"session_id": self.session_id, "turn_id": self.turn.id}
+                log.error("step failed", **ids, **failure_fields(error))
+            reason = error.reason if isinstance(error, TurnFailed) else "model_error"
+            return turns.FailStep(self.key, str(reason), well_formed(text), self.draft())
+        finally:
+            for meter in self._meters:
+                meter.show = None  # ignores late deltas, and breaks a reference cycle
+
+    def prepare_to_compact(self) -> None:
+        """Take an idle session's whole context, or a busy one's up to its last round."""
+        self._prepare(None)
+        context = self.state.context
+        end = last_rounds(context, 0, inf, estimate_tokens) if self.turn else len(context)
+        self.messages = context[:end]
+
+    async def compact(self) -> Command | None:
+        result = await self._bound.loop.compact(self)
+        return self._compacted(result, None) if result else None
+
+    def _prepare(self, turn: RunningTurn | None) -> None:
+        state = self.state
+        self._bound = bound = self.services.agents.get(state.listing.agent)
+        self.agent = agent = bound.agent
+        self.output_schema = bound.output_schema
+        self.options, self.number = (turn.options, turn.steps) if turn else (NO_OPTIONS, 0)
+        self.messages = window(state.context, agent.context_messages, agent.context_tokens)
+        if state.has_holes:
+            self.messages = list(paired(self.messages))
+
+    def _check_limits(self, turn: RunningTurn) -> None:
+        agent = self.agent
+        if turn.steps >= (limit := turn.options.max_steps or agent.max_steps):
+            raise TurnFailed(f"the turn reached its step limit of {limit}", "step_limit")
+        repeats = turn.rounds.count(turn.rounds[-1]) if turn.rounds else 0
+        if repeats > 1 and repeats >= (agent.max_repeats or inf):
+            raise TurnFailed(f"the same tool calls gave the same results {repeats} times", "loop")
+        if agent.budget is None and turn.options.budget is None:
+            return
+        for left in budgets_left(agent, self.state, turn):
+            if left.tokens == 0:
+                raise TurnFailed("the token budget is spent", "budget")
+            if left.cost == 0:
+                unpriced = self.state.listing.usage.cost is None
+                why = ", or cannot be kept because a price is unknown" if unpriced else ""
+                raise TurnFailed(f"the cost budget is spent{why}", "budget")
+
+    # What the loop calls
+
+    async def instructions(self) -> str:
+        text = self.agent.instructions
+        if not isinstance(text, str):
+            made = text(self.context())
+            text = await made if inspect.isawaitable(made) else made
+        if toolsets := self._bound.toolsets:
+            return "\n\n".join(filter(None, (text, *(each.instructions() for each in toolsets))))
+        return text
+
+    def tools(self) -> list[ToolSpec]:
+        allowed, tools = self.options.allowed_tools, self._bound.tools().values()
+        return [tool.spec for tool in tools if allowed is None or tool.name in allowed]
+
+    def model(self, role: Literal["small"] | None = None) -> Model:
+        selected = self.state.listing.models
+        return self.services.agents.model_for(self.agent, selected, role or self.options.model)
+
+    async def generate(
+        self, model: Model, request: ModelRequest, *, stream: bool = True
+    ) -> ModelReply:
+        meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
+        self._meters += (meter,)
+        reply = await model.generate(request, meter)
+        meter.answered = True
+        return reply
+
+    def say(self, text: str) -> None:
+        if not self._meters or self._meters[-1].model:
+            self._meters += (Meter(self.services.agents, None, (), self._show),)
+        self._meters[-1].text(text)
+
+    def _show(self, data: ev.Live) -> None:
+        self.show(data)
+        if type(data) is ev.TurnReset:  # it is one request's, but clears the others' text too
+            for delta in map(Meter.shown, self._meters):
+                if delta.text or delta.reasoning:
+                    self.show(delta)
+
+    # What is stored
+
+    def draft(self, parts: tuple[Part, ...] | None = None) -> Draft:
+        """The step's usage with `parts`, or else with the text that it has streamed so far."""
+        if parts is None:
+            parts = parts_of([meter.shown() for meter in self._meters])
+        model, usage, other = None, NO_USAGE, NO_USAGE
+        for meter in self._meters:
+            if meter.model:  # a message has the usage of the last request, which sizes the context
+                model, usage, other = meter.model.name, meter.spent(), other + usage + meter.retried
+        return Draft(model, parts, usage, other)
+
+    def _replied(self, reply: Reply) -> turns.FinishStep:
+        limits = self.services.settings.limits
+        parts = tuple(storable(reply.parts, limits))
+        if ToolCall in map(type, parts):
+            return turns.FinishStep(self.key, self.draft(parts))
+        if self.options.choice_at(self.number) not in ("auto", "none"):
+            raise TurnFailed("the turn required a tool call, and none was made", "tool_choice")
+        output, correction = reply.output, reply.correction
+        if output is not None:
+            output = limits.json(output, "the output", limits.message_bytes)
+        if correction is not None:
+            correction = limits.text(correction, "the correction")
+        return turns.FinishStep(self.key, self.draft(parts), reply.truncated, output, correction)
+
+    def _compacted(self, result: Compaction, turn_id: str | None) -> record.Compact:
+        if not isinstance(result, Compaction):
+            raise TypeError(f"a loop returns a Reply or a Compaction, not {type(result).__name__}")
+        # Any other cut would separate a call from its result, or repeat this step for ever.
+        ids = [message.id for message in self.messages]
+        end = ids.index(result.through) + 1 if result.through in ids else 0
+        if not end or (end < len(ids) and self.messages[end].role == "tool"):
+            raise ValueError("a compaction must end with the last message of a round")
+        text, draft = self.services.settings.limits.text(result.summary, "a summary"), self.draft()
+        summary = Message("user", (Text(text),), model=draft.model, metadata={SUMMARY: True})
+        return record.Compact(summary, result.through, draft.usage + draft.other_usage, turn_id)

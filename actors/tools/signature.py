@@ -1,0 +1,73 @@
+"""From a function's annotations and docstring to a schema, and from JSON to its arguments."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, get_origin, get_type_hints
+
+import msgspec
+
+from greenroom.bus import InvalidArgument
+
+from ..ports.model import ToolSpec
+from ..ports.tools import Context
+from ..values.errors import ToolError
+
+
+def json_schema(kind: Any) -> dict[str, Any]:
+    """The schema of a type, with its own definition at the top, where providers want it."""
+    schema = msgspec.json.schema(kind)
+    if (reference := schema.pop("$ref", None)) is None:
+        return schema
+    definitions, name = schema["$defs"], reference.rpartition("/")[2]
+    top = {key: value for key, value in definitions[name].items() if key != "title"}
+    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
+        del definitions[name]
+    return top | schema if definitions else top
+
+
+class Signature:
+    """A parameter annotated `Context` is filled by us, and hidden from the model."""
+
+    def __init__(self, function: Callable[..., Any], name: str, description: str | None) -> None:
+        from docstring_parser import parse
+
+        parameters = dict(inspect.signature(function).parameters)
+        self.is_method = next(iter(parameters), None) == "self"
+        if self.is_method:
+            del parameters["self"]
+        self.context_name: str | None = None
+        fields: list[Any] = []
+        try:
+            hints = get_type_hints(function, include_extras=True)
+            for key, parameter in parameters.items():
+                hint = hints.get(key, Any)
+                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                    raise TypeError(f"a model cannot pass `{parameter}` by name")
+                if (get_origin(hint) or hint) is Context:
+                    self.context_name = key
+                elif parameter.default is parameter.empty:
+                    fields.append((key, hint))
+                else:
+                    fields.append((key, hint, parameter.default))
+            self._arguments = msgspec.defstruct(
+                f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True
+            )
+            schema = json_schema(self._arguments)
+        except (TypeError, NameError) as error:
+            raise InvalidArgument(f"tool {name!r} has no JSON schema: {error}") from error
+        doc = parse(inspect.getdoc(function) or "")
+        for described in doc.params:
+            if described.arg_name in schema["properties"] and described.description:
+                schema["properties"][described.arg_name]["description"] = described.description
+        self.spec = ToolSpec(name, description or (doc.description or "").strip(), schema)
+
+    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            # By way of JSON, so that the tool gets copies and cannot change the history.
+            parsed = msgspec.json.decode(msgspec.json.encode(arguments), type=self._arguments)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Invalid arguments: {error}") from None
+        return msgspec.structs.asdict(parsed)
+
+    def with_context(self, arguments: dict[str, Any], context: Context[Any]) -> dict[str, Any]:
+        return arguments | {self.context_name: context} if self.context_name else arguments

@@ -1,0 +1,101 @@
+"""A session as text: every stored event as JSONL, or the conversation as Markdown."""
+
+import re
+from collections.abc import AsyncGenerator, Iterator
+
+import msgspec
+
+from greenroom.bus import Event
+from greenroom.kernel import SessionNotFound
+from greenroom.kernel.journal import replay
+from greenroom.kernel.journal.record import version_of
+
+from ..rules.listing import Listing
+from ..session.store import Store
+from ..values import events as ev
+from ..values.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from ..values.records import ExportFormat
+
+# JSON allows these in a string, but many readers would end the line at them.
+_LINE_BREAKS = "\x85\u2028\u2029"
+
+
+async def chunks(store: Store, session_id: str, format: ExportFormat) -> AsyncGenerator[str, None]:
+    """The session as it stood at the first chunk. A cut-off export always ends in an error."""
+    row = await store.listing(session_id)
+    render = _line if format == "jsonl" else _section
+    if format == "markdown":
+        yield _heading(row)
+    async for event in replay(store.journal_of(session_id), session_id):
+        if text := render(event):
+            yield text
+        if event.seq == row.seq and not row.damage:
+            return
+    raise SessionNotFound(f"session {session_id!r} was deleted while it was being exported")
+
+
+def _line(event: Event) -> str:
+    """A journal line without position or checksum, so that it can be edited and still imported."""
+    fields = {
+        "v": version_of(event),
+        "session_id": event.session_id,
+        "seq": event.seq,
+        "at": event.at,
+        "topic": event.topic,
+        "turn_id": event.turn_id,
+        "data": event.data,
+    }
+    text = msgspec.json.encode(fields).decode()
+    for character in _LINE_BREAKS:
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    return text + "\n"
+
+
+def _heading(row: Listing) -> str:
+    title = " ".join((row.title or row.id).split())
+    return f"# {title}\n\nSession `{row.id}`, begun {row.created_at:%Y-%m-%d %H:%M %Z}.\n"
+
+
+def _section(event: Event) -> str:
+    match event.data:
+        case Message(result=ToolResult(name=name, outcome=outcome)) as message:
+            title = f"### Result of `{name}`" + ("" if outcome == "ok" else f" ({outcome})")
+        case Message() as message:
+            title = f"## {message.role.title()}" + (f" ({message.model})" if message.model else "")
+        case ev.ContextCompacted(summary=message):
+            title = "## Summary of earlier messages"
+        case _:
+            return ""
+    return "\n" + "\n\n".join([title, *_blocks(message)]) + "\n"
+
+
+def _blocks(message: Message) -> Iterator[str]:
+    for part in message.parts:
+        match part:
+            case Text(text) if text:
+                yield _with_fences_closed(text)
+            case Reasoning(text) if text:
+                yield "\n".join(f"> {line}" for line in text.splitlines())
+            case Image(data, media_type):
+                yield f"*({media_type}, {len(data):,} bytes)*"
+            case ToolCall(name, arguments, malformed=malformed):
+                written = msgspec.json.format(msgspec.json.encode(arguments)).decode()
+                yield f"Calls `{name}`:\n\n{_fenced(malformed or written, 'json')}"
+            case ToolResult(text=text):
+                yield _fenced(text, "text")
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _with_fences_closed(text: str) -> str:
+    """An answer that was cut off inside a code block must not swallow the messages after it."""
+    opened = ""
+    for fence, rest in re.findall(r"(?m)^ {0,3}(`{3,}|~{3,})([^`\n]*)$", text):
+        if not opened:
+            opened = fence
+        elif fence.startswith(opened) and not rest.strip():
+            opened = ""
+    return f"{text}\n{opened}" if opened else text

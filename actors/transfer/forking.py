@@ -1,0 +1,47 @@
+"""What a fork takes from a session: whole rounds and summaries, and nothing that is live."""
+
+from contextlib import suppress
+
+from greenroom.kernel import SessionDamaged
+from greenroom.kernel.journal import replay
+
+from ..session.store import Store
+from ..values import events as ev
+from ..values.history import paired
+from ..values.messages import Message
+
+
+async def history(store: Store, session_id: str, through: str | None) -> list[object]:
+    """Event data up to the end of the round that holds the message `through`.
+
+    A round whose calls are still open is left out.
+    """
+    row = await store.listing(session_id)
+    last = row.seq if through is None else await store.message_seq(session_id, through)
+    kept: list[object] = [ev.SessionUpdated(models={**row.models})] if row.models else []
+    current: list[Message] = []
+    held: list[object] = []  # summaries that were stored in the middle of a round
+
+    def close_round() -> None:
+        kept.extend([*paired(current), *held])
+        current.clear()
+        held.clear()
+
+    with suppress(SessionDamaged):  # what is readable can be forked
+        async for event in replay(store.journal_of(session_id), session_id):
+            data = event.data
+            if isinstance(data, Message) and data.role == "tool":
+                current.append(data)
+            elif (event.seq or 0) > last:
+                if isinstance(data, Message):
+                    close_round()
+                    break
+            elif isinstance(data, Message):
+                close_round()
+                current.append(data)
+            elif isinstance(data, ev.ContextCompacted):
+                held.append(data)
+    if current and len(current) <= len(current[0].tool_calls):
+        current.clear()
+    close_round()
+    return kept

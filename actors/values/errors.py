@@ -1,0 +1,63 @@
+"""The errors of sessions, turns and tools."""
+
+from greenroom.bus import GreenroomError
+
+
+class SessionArchived(GreenroomError):
+    """The session is read-only until `unarchive()`."""
+
+
+class SessionClosed(GreenroomError):
+    """The session takes no input until `restore()`."""
+
+
+class SessionBusy(GreenroomError):
+    """A turn is running, and the call needs an idle session."""
+
+
+class SessionQuarantined(GreenroomError):
+    """The session's actor kept failing. It takes no input until `unquarantine()`."""
+
+    @classmethod
+    def named(cls, session_id: str, reason: str) -> "SessionQuarantined":
+        return cls(f"session {session_id!r} is quarantined: {reason}; unquarantine() it to go on")
+
+
+class KeyConflict(GreenroomError):
+    """A `send` repeated a key with other text."""
+
+
+class AgentNotFound(GreenroomError):
+    """The runtime has no agent of this name."""
+
+
+class TurnNotFound(GreenroomError):
+    """The session has no such turn or timer."""
+
+
+class MessageNotFound(GreenroomError):
+    """The session has no such message."""
+
+
+class ApprovalNotFound(GreenroomError):
+    """No such approval is pending: it was answered, it expired, or it never existed."""
+
+
+class TurnTimeout(GreenroomError, TimeoutError):
+    """The wait for a turn ran out. The turn goes on."""
+
+
+class ToolError(GreenroomError):
+    """Raise it in a tool to give the model this text as an error, with no restart of the tool."""
+
+
+class OutcomeUnknown(ToolError):
+    """Raise it in a tool that cannot tell if it took effect. A repeat will need approval."""
+
+
+class TurnFailed(GreenroomError):
+    """Raise it in a turn loop to fail the turn. `reason` becomes `TurnResult.reason`."""
+
+    def __init__(self, error: str, reason: str = "error") -> None:
+        super().__init__(error)
+        self.reason = reason

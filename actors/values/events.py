@@ -1,0 +1,218 @@
+"""The data of every built-in topic. These structs are the stored format.
+
+To add an event, subclass `Fact` or `Live` and set its `topic`. If a record has a field that format
+version 1 must not pass over, give its struct the property `needs_version_2`.
+"""
+
+from datetime import datetime
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from greenroom.bus import Event
+from greenroom.kernel import Restarted
+from greenroom.kernel.journal import LOST as LOST
+from greenroom.kernel.journal import Deleted as Deleted
+
+from .messages import NO_USAGE, Image, Message, Outcome, Usage
+from .options import NO_OPTIONS, TurnOptions, WhenBusy
+from .records import Approval, Closing, MemoryEntry, Restoration, Todo, TurnResult
+
+
+class Fact(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The data of a stored event."""
+
+    topic: ClassVar[str]
+
+
+class Live(Fact, frozen=True):
+    """The data of an event that is published and never stored."""
+
+
+class SessionCreated(Fact, frozen=True):
+    topic = "session.created"
+    agent: str
+    title: str = ""
+    metadata: dict[str, Any] = {}
+    ancestors: tuple[str, ...] = ()
+    incognito: bool = False
+    hidden: bool = False
+    forked_from: str | None = None
+
+
+class ChildTotal(Struct, frozen=True, gc=False):
+    """A child's usage as of one of its events. A total is safe to report twice."""
+
+    session_id: str
+    created_at: datetime
+    seq: int
+    usage: Usage
+
+
+class SessionUpdated(Fact, frozen=True):
+    """Only what changed. In `models` and `metadata`, a None value removes its key."""
+
+    topic = "session.updated"
+    title: str | None = None
+    usage: Usage | None = None
+    """Added to the session's total."""
+    models: dict[str, str | None] | None = None
+    metadata: dict[str, Any] | None = None
+    todos: tuple[Todo, ...] | None = None
+    child: ChildTotal | None = None
+    touch: bool = True
+    """Whether `updated_at` moves."""
+
+
+class Archived(Fact, frozen=True):
+    topic = "session.archived"
+
+
+class Unarchived(Fact, frozen=True):
+    topic = "session.unarchived"
+
+
+class Quarantined(Fact, frozen=True):
+    topic = "session.quarantined"
+    reason: str
+
+
+class Unquarantined(Fact, frozen=True):
+    topic = "session.unquarantined"
+
+
+class InputAccepted(Fact, frozen=True):
+    """The event's `turn_id` is a new turn's, or the running turn's if the input steers it."""
+
+    topic = "input.accepted"
+    text: str
+    key: str | None = None
+    metadata: dict[str, Any] = {}
+    when_busy: WhenBusy = "queue"
+    options: TurnOptions = NO_OPTIONS
+    due: datetime | None = None
+    images: tuple[Image, ...] = ()
+    narrowed: TurnOptions | None = None
+    """The running turn's options from here on, if this input steers it and has narrowed them."""
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.narrowed is not None
+
+
+class InputDue(Fact, frozen=True):
+    """A timer has joined the queue."""
+
+    topic = "input.due"
+
+
+class TurnStarted(Fact, frozen=True):
+    topic = "turn.started"
+
+
+class TurnPaused(Fact, frozen=True):
+    """The runtime stopped in good order while this turn ran."""
+
+    topic = "turn.paused"
+
+
+class TurnResumed(Fact, frozen=True):
+    topic = "turn.resumed"
+    after_crash: bool
+
+
+class ToolStarted(Fact, frozen=True):
+    """A tool is about to run. This is on disk before it does."""
+
+    topic = "tool.started"
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    child: str | None = None
+    """The session of a sub-agent."""
+
+
+class ToolFinished(Fact, frozen=True):
+    """A call is over, whether or not it ran. Its whole result is the next message."""
+
+    topic = "tool.finished"
+    call_id: str
+    name: str
+    outcome: Outcome
+    preview: str = ""
+    commands: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    orphan: str | None = None
+    """A sub-agent's session that may still be running, and is to be stopped."""
+
+
+class ApprovalResolved(Fact, frozen=True):
+    topic = "approval.resolved"
+    call_id: str
+    approved: bool
+    by: str | None = None
+    reason: str | None = None
+    always: bool = False
+
+
+class ContextCompacted(Fact, frozen=True):
+    """`summary` stands in the model's context for the messages up to and including `through`."""
+
+    topic = "context.compacted"
+    summary: Message
+    through: str
+    usage: Usage = NO_USAGE
+
+
+class MemoryRemoved(Fact, frozen=True):
+    topic = "memory.removed"
+    namespace: str
+    key: str
+
+
+class UsageReported(Fact, frozen=True):
+    """The parent has counted this session's usage up to `total`."""
+
+    topic = "usage.reported"
+    total: Usage
+
+
+class ChildStopped(Fact, frozen=True):
+    topic = "child.stopped"
+    session_id: str
+
+
+class Delta(Live, frozen=True):
+    """The next piece of the answer, or of the model's reasoning."""
+
+    topic = "turn.delta"
+    text: str = ""
+    reasoning: str = ""
+
+
+class TurnReset(Live, frozen=True):
+    """Discard the deltas since the last message: they will not become one."""
+
+    topic = "turn.reset"
+
+
+class ToolProgress(Live, frozen=True):
+    topic = "tool.progress"
+    call_id: str
+    name: str
+    text: str
+
+
+def live(beside: Event, data: Live) -> Event:
+    """A live event of the same session, turn and time as another."""
+    return Event(data.topic, beside.session_id, beside.turn_id, None, beside.at, data, True)
+
+
+def _topics(*bases: type) -> dict[str, type]:
+    kinds: list[Any] = [kind for base in bases for kind in (base, *base.__subclasses__())]
+    return {kind.topic: kind for kind in kinds if hasattr(kind, "topic")}
+
+
+LIVE = _topics(Live, Restarted)
+STORED = _topics(Fact, Message, Approval, Closing, MemoryEntry, Restoration, TurnResult, Deleted)
+TOPIC_OF = {kind: topic for topic, kind in (STORED | LIVE).items()}
