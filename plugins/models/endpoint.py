@@ -17,7 +17,7 @@ from greenroom.bus import InvalidArgument
 
 from .failures import Failure, http_failure
 from .framing import Framing
-from .providers import HttpProvider
+from .settings import ProviderSettings
 
 _MOST_REPLY_BYTES = 256 << 20  # 128,000 tokens, each in a chunk of its own, come to about 40 MiB
 _MOST_DOCUMENT_BYTES = 1 << 20
@@ -43,7 +43,7 @@ class Reader(ABC):
 
 
 class Endpoint:
-    def __init__(self, url: str, headers: Mapping[str, str], settings: HttpProvider) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], settings: ProviderSettings) -> None:
         self.settings = settings
         self.url = _checked(url, settings.name)
         self.hosted = self.url.host == URL(settings.hosted_url).host

@@ -1,60 +1,29 @@
-"""The plugins for model servers, and their settings. The HTTP code loads with the first model."""
+"""The plugins for model servers. The HTTP code is imported when the first model is made."""
 
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from greenroom.actors import Model, Provider
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
+from .settings import ProviderSettings
+
 if TYPE_CHECKING:
     from .endpoint import Endpoint
 
 
 @dataclass(kw_only=True, eq=False)
-class HttpProvider(Plugin, ABC):
-    """What every provider that speaks HTTP can be told."""
-
-    variables: ClassVar[str]
-    """How the usual environment variables begin."""
-    hosted_url: ClassVar[str]
-
-    name: str
-    """Models are named `<name>:<model>`."""
-    base_url: str | None = field(default=None, repr=False)
-    api_key: str | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    max_concurrent: int = 4096
-    """The most requests in flight, over all models of this provider. Others wait their turn."""
-    retries: int = 4
-    retry_delay: float = 0.5
-    """Seconds before the first retry. It doubles with each, and has jitter."""
-    max_retry_delay: float = 60.0
-    """The longest wait before a retry. If the server asks for more, the request fails at once."""
-    connect_timeout: float = 10.0
-    stall_timeout: float = 300.0
-    """How long an attempt may go without content. Pings are not content."""
-    context_window: int | None = None
-    prompted_tools: bool | Collection[str] = False
-    """Call tools through the prompt, with all models or with those named."""
+class HttpProvider(ProviderSettings, Plugin, ABC):
+    """A plugin that provides the models of one server."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._endpoint: Endpoint | None = None
-        if not re.fullmatch(r"[\w.-]+", self.name):
-            raise InvalidArgument(f"provider name {self.name!r} must be one word, without ':'")
-        if isinstance(self.prompted_tools, str):
-            self.prompted_tools = [self.prompted_tools]
-        for setting in ("retries", "retry_delay", "max_retry_delay"):
-            if not getattr(self, setting) >= 0:
-                raise InvalidArgument(f"provider {self.name!r}: {setting} must be 0 or more")
-        for setting in ("max_concurrent", "connect_timeout", "stall_timeout", "context_window"):
-            if (value := getattr(self, setting)) is not None and not value > 0:
-                raise InvalidArgument(f"provider {self.name!r}: {setting} must be more than 0")
 
     def provides(self) -> Iterable[object]:
         return [Provider(self.name, self._make)]
@@ -74,12 +43,6 @@ class HttpProvider(Plugin, ABC):
 
     @abstractmethod
     def _model(self, model: str, endpoint: "Endpoint") -> Model: ...
-
-    @property
-    def key_variable(self) -> str:
-        """A provider with a name and URL of its own has its own key, so it is sent no other's."""
-        prefix = re.sub(r"\W", "_", self.name).upper() if self.base_url else self.variables
-        return f"{prefix}_API_KEY"
 
     def _key(self) -> str:
         key = os.environ.get(self.key_variable, "") if self.api_key is None else self.api_key
