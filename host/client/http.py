@@ -1,4 +1,4 @@
-"""The link over HTTP."""
+"""Sends a client's calls to a server over HTTP, and reads its streams."""
 
 import codecs
 import io
@@ -12,6 +12,7 @@ import msgspec
 from yarl import URL
 
 from greenroom.bus import Event, GreenroomError, InvalidArgument, RuntimeStopped
+from greenroom.bus.sse import EventParser
 
 from . import wire
 from .calls import Batches, Call, R, Request, Stream
@@ -44,7 +45,7 @@ class HttpLink:
             await http.close()
 
     async def check(self) -> None:
-        """Try the address and the token once."""
+        """Make one call, so that a wrong address or token raises at once."""
         try:
             await self.call(GetAgents())
         except InvalidArgument:  # greenroom answered, and knows no such route
@@ -104,7 +105,7 @@ class HttpLink:
             ) from None
 
     def _refusal(self, status: int, body: bytes) -> GreenroomError:
-        if status == 401:  # the server's own words are for those who write the header
+        if status == 401:  # the server's message is about the header, which this client writes
             return AccessDenied(
                 f"{self._url} refuses this token; use the link that it printed, "
                 "or the GREENROOM_TOKEN that it was started with"
@@ -133,25 +134,16 @@ class _TextReader:
 
 
 class _EventReader:
-    """Reads frames as greenroom writes them: lines that end in LF, with the data on one line."""
+    """Decodes each server-sent event as an `Event`, or as the error that ends the stream."""
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
-        self._failed = False
+        self._parser = EventParser()
 
     def feed(self, chunk: bytes) -> list[Event | wire.Failure]:
-        self._partial.append(chunk)
-        if b"\n" not in chunk:
-            return []
-        *lines, rest = b"".join(self._partial).split(b"\n")
-        self._partial = [rest]
-        found: list[Event | wire.Failure] = []
-        for line in lines:
-            name, _, value = line.partition(b": ")
-            if name == b"event":
-                self._failed = value == wire.STREAM_ERROR
-            elif name == b"data" and self._failed:
-                found.append(msgspec.json.decode(value, type=wire.Failure))
-            elif name == b"data":
-                found.append(wire.read_event(value))
-        return found
+        return [
+            msgspec.json.decode(event.data, type=wire.Failure)
+            if event.type == wire.STREAM_ERROR
+            else wire.read_event(event.data)
+            for event in self._parser.feed(chunk)
+            if event.data
+        ]

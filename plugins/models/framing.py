@@ -1,68 +1,63 @@
-"""Cuts a response body into payloads, wherever the network happened to cut it."""
+"""Splits a response body into payloads, whatever the boundaries of its network chunks."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Protocol
 
-_BOM = b"\xef\xbb\xbf"
+from greenroom.bus.sse import EventParser, ServerEvent
 
 
 class Framing(Protocol):
     def feed(self, data: bytes) -> Sequence[bytes]:
-        """The payloads that these bytes complete."""
+        """Return the payloads that these bytes complete."""
 
     def end(self) -> Sequence[bytes]:
-        """What is left when the body is over."""
+        """Return the payloads that remain when the body ends."""
 
 
 class Lines:
     """A payload on each line, as in newline-delimited JSON."""
 
     def __init__(self) -> None:
-        self._unfinished: list[bytes] = []
-
-    def split(self, data: bytes) -> list[bytes]:
-        *lines, rest = data.split(b"\n")
-        if lines and self._unfinished:
-            lines[0] = b"".join([*self._unfinished, lines[0]])
-            self._unfinished = []
-        if rest:
-            self._unfinished.append(rest)
-        return lines
+        self._partial: list[bytes] = []
 
     def feed(self, data: bytes) -> Sequence[bytes]:
-        return [line for line in self.split(data) if line.strip()]
+        *lines, rest = data.split(b"\n")
+        if lines and self._partial:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial = []
+        if rest:
+            self._partial.append(rest)
+        return [line for line in lines if line.strip()]
 
     def end(self) -> Sequence[bytes]:
         return self.feed(b"\n")
 
 
+class _ParserWithErrors(EventParser):
+    def other_field(self, name: bytes, value: bytes) -> ServerEvent | None:
+        """Older llama.cpp reports a failure in a non-standard `error` field."""
+        return ServerEvent(b'{"error":%b}' % value) if name == b"error" else None
+
+
 class ServerSentEvents:
-    """The data of each event. A body that is plain JSON instead is one payload."""
+    """The data of each event. It also accepts a plain JSON body, and no final blank line."""
 
     def __init__(self) -> None:
-        self._lines = Lines()
-        self._data: list[bytes] = []
-        self._preamble: list[bytes] | None = []
-        """Every line so far, until one of them shows that this is an event stream."""
+        self._parser = _ParserWithErrors()
+        self._body: list[bytes] | None = []  # kept until an event shows that it is not plain JSON
 
     def feed(self, data: bytes) -> Sequence[bytes]:
         payloads = []
-        for line in self._lines.split(data):
-            if self._preamble is not None:
-                line = line.removeprefix(_BOM)
-                self._preamble.append(line)
-            if line.startswith(b"data:"):
-                self._preamble = None
-                self._data.append(line[5:])
-            elif line.startswith(b"error:"):  # not in the standard, but older llama.cpp sends it
-                payloads.append(b'{"error":%b}' % line[6:])
-            elif self._data and (not line or line == b"\r"):
-                if payload := b"\n".join(self._data).strip():
-                    payloads.append(payload)
-                self._data = []
+        for event in self._parser.feed(data):
+            self._body = None
+            if payload := event.data.strip():
+                payloads.append(payload)
+        if self._body is not None:
+            self._body.append(data)
         return payloads
 
     def end(self) -> Sequence[bytes]:
         payloads = self.feed(b"\n\n")
-        whole = b"\n".join(self._preamble or ()).strip()
+        whole = b"".join(self._body or ()).removeprefix(BOM_UTF8).strip()
         return [whole] if whole.startswith(b"{") else payloads

@@ -62,7 +62,7 @@ export function showBus(root, { topic = "**" }, signal) {
   }
 
   function onFrame(frame) {
-    if (frame.topic === "bus.gap") missed += JSON.parse(frame.data).data.missed;
+    if (frame.type === "bus.gap") missed += JSON.parse(frame.data).data.missed;
     else seen += 1;
     keep(frame);
     if (rate < BUSY_RATE && seen - counter < BUSY_RATE) repaint();

@@ -5,6 +5,7 @@
 
 import { ApiError, request } from "./api.js";
 import { forget, report } from "./connection.js";
+import { eventParser } from "./sse.js";
 
 const SILENCE_MS = 45_000; // the server pings well within this
 const FIRST_RETRY_MS = 250;
@@ -12,10 +13,10 @@ const LONGEST_RETRY_MS = 5000;
 const STATUS_OF = { SessionNotFound: 404, SessionDamaged: 409 };
 
 /**
- * Give each frame, `{topic, data}` with `data` not yet parsed, to `onFrame` until `signal` aborts.
+ * Give each frame, `{type, data, id}` with `data` not yet parsed, to `onFrame` until `signal` aborts.
  * `onOpen` runs at each connection. Rejects only if the server refuses the stream for good.
  */
-export async function follow(path, { query, lastId, signal, onOpen, onFrame }) {
+export async function follow(path, { query, lastId = "", signal, onOpen, onFrame }) {
   const source = Symbol(path);
   let retry = FIRST_RETRY_MS;
   while (!signal.aborted) {
@@ -28,15 +29,15 @@ export async function follow(path, { query, lastId, signal, onOpen, onFrame }) {
     const hangUp = () => attempt.abort();
     document.addEventListener("visibilitychange", hangUp, { signal: either });
     try {
-      const headers = lastId == null ? {} : { "Last-Event-ID": lastId };
+      const headers = lastId === "" ? {} : { "Last-Event-ID": lastId };
       const response = await request("GET", path, { query, headers, signal: either });
       report(source, true);
       onOpen?.();
-      for await (const frames of batches(response, hangUp)) {
+      for await (const frames of batches(response, hangUp, lastId)) {
         if (frames.length) retry = FIRST_RETRY_MS;
         for (const frame of frames) {
           if (signal.aborted) break;
-          lastId = frame.id ?? lastId;
+          lastId = frame.id;
           onFrame(frame);
         }
       }
@@ -82,29 +83,16 @@ function visibilityChange(signal) {
   });
 }
 
-async function* batches(response, onSilence) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  let frame = {};
+/** Yields the frames of each chunk. Calls `onSilence` if the server stops sending. */
+async function* batches(response, onSilence, lastId) {
+  const reader = response.body.getReader();
+  const feed = eventParser(lastId);
   for (;;) {
     const watchdog = setTimeout(onSilence, SILENCE_MS);
     const { done, value } = await reader.read().finally(() => clearTimeout(watchdog));
     if (done) return;
-    const lines = value.split("\n");
-    lines[0] = rest + lines[0];
-    rest = lines.pop();
-    const frames = [];
-    for (const raw of lines) {
-      const line = raw.endsWith("\r") ? raw.slice(0, -1) : raw;
-      if (line.startsWith("data:")) frame.data = (frame.data ?? "") + line.slice(5);
-      else if (line.startsWith("event:")) frame.topic = line.slice(6).trim();
-      else if (line.startsWith("id:")) frame.id = line.slice(3).trim();
-      else if (!line) {
-        if (frame.data) frames.push(frame);
-        frame = {};
-      }
-    }
-    const failed = frames.at(-1)?.topic === "stream error" && JSON.parse(frames.pop().data);
+    const frames = feed(value).filter((frame) => frame.data);
+    const failed = frames.at(-1)?.type === "stream error" && JSON.parse(frames.pop().data);
     yield frames;
     if (failed) throw new ApiError(STATUS_OF[failed.error] ?? 503, failed.message);
   }
