@@ -15,10 +15,9 @@ from greenroom.kernel import Plugin
 
 from .search import Search
 from .settings import OUTPUT, Allow, allowed, check_positive
-from .text import SAMPLE, Encoding, line_end, substitute, with_line_end
+from .text import SAMPLE, Encoding, Line, line_end, substitute, with_line_end
 from .workspace import Workspace, explained
 
-_LARGEST_EDIT = 16 * 1024 * 1024
 _LARGEST_IMAGE = 5 * 1024 * 1024
 _WORKER_SECONDS = 30.0  # beyond a search's own limit, for its process to start
 _IMAGE = re.compile(
@@ -28,16 +27,16 @@ _IMAGE = re.compile(
 )
 
 Positive = Annotated[int, Meta(ge=1)]
-Line = Annotated[int, Meta(ge=0)]  # models often write 0 for the start
+LineNumber = Annotated[int, Meta(ge=0)]  # models often write 0 for the start
 
 
 class Files(Plugin):
     """Gives `read_file`, `write_file`, `edit_file`, `list_files` and `grep`.
 
     Args:
-        allow: Which of the two that write need no approval: True, or their names.
+        allow: Which of the two writing tools need no approval: True, or their names.
         output: The most characters in a result.
-        legacy_encoding: That of files which are not Unicode.
+        legacy_encoding: The encoding of files that are not Unicode.
         search_seconds: How long `grep` and `list_files` may take.
     """
 
@@ -78,7 +77,7 @@ class Files(Plugin):
         self._store = self._search.store = runtime.store_path
 
     def _read(
-        self, context: Context[Any], path: str, offset: Line = 1, limit: Positive = 2000
+        self, context: Context[Any], path: str, offset: LineNumber = 1, limit: Positive = 2000
     ) -> str | Image:
         """Read a text file, or look at a PNG, JPEG, GIF or WebP image.
 
@@ -92,34 +91,32 @@ class Files(Plugin):
             start, size = file.read(SAMPLE), os.fstat(file.fileno()).st_size
             if image := _IMAGE.match(start):
                 _check_size(path, size, _LARGEST_IMAGE, "an image")
-                return Image(start + file.read(_LARGEST_IMAGE), f"image/{image.lastgroup}")
+                return Image(start, f"image/{image.lastgroup}")
             if (encoding := Encoding.of(start, self._legacy)) is None:
                 raise ToolError(f"{path} is a binary file of {size:,} bytes.")
-            text, notes = self._page(encoding.lines(file, self._output), offset, limit)
-        if encoding.guessed:
-            notes.append(f"the file is not UTF-8, and was read as {encoding.name}")
-        if not notes:
-            return text
-        return (text and text.removesuffix("\n") + "\n") + f"[{'; '.join(notes)}]"
+            lines = encoding.lines(file, self._output)
+            text, notes = self._page(lines, encoding, offset, limit)
+        return _with_notes(text, notes)
 
     def _page(
-        self, lines: Iterator[tuple[str, bool]], offset: int, limit: int
+        self, lines: Iterator[Line], encoding: Encoding, offset: int, limit: int
     ) -> tuple[str, list[str]]:
         shown: list[str] = []
-        notes, room, number = [], self._output, 0
-        for number, (line, cut) in enumerate(lines, 1):
+        notes, room, number, invalid = [], self._output, 0, None
+        for number, line in enumerate(lines, 1):
             if number < offset:
                 continue
-            if shown and (len(shown) == limit or len(line) > room):
+            if shown and (len(shown) == limit or len(line.text) > room):
                 notes.append(f"there is more: read on with offset={number}")
                 break
-            shown.append(line)
-            room -= len(line)
-            if cut:
+            shown.append(line.text)
+            room -= len(line.text)
+            invalid = invalid or (number if line.invalid else None)
+            if line.truncated:
                 notes.append(f"line {number} is cut at {self._output:,} characters")
         if number and not shown:
             raise ToolError(f"The file ends at line {number}, before offset {offset}.")
-        return "".join(shown), notes if number else ["the file is empty"]
+        return "".join(shown), notes + encoding.notes(invalid) if number else ["the file is empty"]
 
     def _write(self, context: Context[Any], path: str, content: str) -> ToolOutput:
         """Create a text file and any missing folders, or replace all that a file holds.
@@ -138,12 +135,14 @@ class Files(Plugin):
                 old, start = None, b""
             if encoding := Encoding.of(start, self._legacy):
                 content = with_line_end(content, line_end(start.decode(encoding.name, "ignore")))
-                content = content.removeprefix("\ufeff") if encoding.mark else content
-            data = (encoding or Encoding()).encode(content)
-            workspace.replace(real, data, old)
+                content = content.removeprefix("\ufeff") if encoding.bom else content
+            if encoding is None or encoding.is_doubtful(start):
+                encoding = Encoding()
+            workspace.replace(real, data := encoding.encode(content), old)
         name = workspace.name(real)
         verb = "Replaced" if old else "Created"
-        return ToolOutput(f"{verb} {name} ({len(data):,} bytes).", files=[name])
+        size = f"{len(data):,} bytes" + f", in {encoding.name}" * encoding.legacy
+        return ToolOutput(f"{verb} {name} ({size}).", files=[name])
 
     def _edit(
         self,
@@ -164,20 +163,34 @@ class Files(Plugin):
         with explained("edit", path), self._lock(real := workspace.resolve_to_write(path)):
             with workspace.open(real) as file:
                 old = os.fstat(file.fileno())
-                _check_size(path, old.st_size, _LARGEST_EDIT, "an edit")
-                before = file.read(_LARGEST_EDIT + 1)
+                _check_size(path, old.st_size, SAMPLE, "an edit")
+                before = file.read(SAMPLE + 1)
             if (encoding := Encoding.of(before, self._legacy)) is None:
                 raise ToolError(f"{path} is a binary file.")
-            text, count = substitute(encoding.decode(before), old_text, new_text, replace_all)
-            if (after := encoding.encode(text)) == before:
+            notes = encoding.notes(encoding.first_invalid_line(before))
+            try:
+                text, count = substitute(encoding.decode(before), old_text, new_text, replace_all)
+                if not new_text.isascii() and encoding.is_doubtful(before):
+                    raise ToolError("The file's encoding is unclear, so new_text must be ASCII.")
+                after = encoding.encode(text)
+            except ToolError as error:
+                raise ToolError(_with_notes(str(error), notes)) from None
+            if after == before:
                 raise ToolError("That edit changes nothing.")
             workspace.replace(real, after, old)
         name = workspace.name(real)
-        return ToolOutput(f"Edited {name} in {count:,} place{'s' * (count > 1)}.", files=[name])
+        done = f"Edited {name} in {count:,} place{'s' * (count > 1)}."
+        return ToolOutput(_with_notes(done, notes), files=[name])
 
     def _lock(self, path: Path) -> threading.Lock:
-        """Calls that change one file take turns, so that none undoes another."""
+        """Serialises writes to one file, so that no update is lost."""
         return self._locks[hash(path) % len(self._locks)]
+
+
+def _with_notes(text: str, notes: list[str]) -> str:
+    if not notes:
+        return text
+    return (text and text.removesuffix("\n") + "\n") + f"[{'; '.join(notes)}]"
 
 
 def _check_size(path: str, size: int, limit: int, what: str) -> None:

@@ -1,12 +1,12 @@
 """`list_files` and `grep`. They run in worker processes, because a regular expression, whether
-the model's or one made from a .gitignore, can hold the interpreter's lock for ever.
+the model's or one made from a .gitignore, can hold the GIL indefinitely.
 """
 
 import os
 import re
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,11 +20,15 @@ if TYPE_CHECKING:
 
 _Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
-_LONGEST_LINE = 16 * SAMPLE
+_MOST_NOTES = 10
 _SHOWN = 300  # characters of a matching line
 
 
 class _OutOfTime(BaseException):
+    pass
+
+
+class _Binary(ToolError):
     pass
 
 
@@ -50,7 +54,9 @@ class Search:
             if glob:
                 names = (workspace.name(file) for file in _files(workspace, top, glob))
             else:
-                names = (workspace.name(p) + "/" * inner for p, inner in _entries(workspace, top))
+                names = (
+                    workspace.name(p) + "/" * is_folder for p, is_folder in _entries(workspace, top)
+                )
             return self._gather(names) or "No files."
 
     def grep(
@@ -73,37 +79,52 @@ class Search:
         except (re.error, OverflowError, RecursionError) as error:
             raise ToolError(f"The pattern is not a regular expression: {error}.") from None
         workspace = Workspace(context, self.store)
+        notes: list[str] = []
 
-        def hits_below(folder: Path) -> Iterator[str]:
+        def hits_below(folder: Path) -> Generator[str, None, None]:
             for file in _files(workspace, folder, glob):
                 try:
-                    yield from self._hits(workspace, file, wanted)
+                    yield from self._hits(workspace, file, wanted, notes)
+                except _Binary:
+                    pass
                 except OSError as error:
                     if file.is_file() and not file.is_symlink():
                         yield f"[{workspace.name(file)} was not searched: {error.strerror}]"
 
         with explained("search", path):
-            top = workspace.resolve(path, to_list=True)
-            if top.is_dir():
-                return self._gather(hits_below(top)) or "No matches."
-            hits = self._hits(workspace, workspace.resolve(path), wanted)
-            return self._gather(hits) or "No matches."
+            if (top := workspace.resolve(path, to_list=True)).is_dir():
+                hits = hits_below(top)
+            else:
+                hits = self._hits(workspace, workspace.resolve(path), wanted, notes)
+            with closing(hits):
+                found = self._gather(hits) or "No matches."
+        if (more := len(notes) - _MOST_NOTES) > 0:
+            notes[_MOST_NOTES:] = [f"[{more:,} more files are not valid UTF-8]"]
+        return "\n".join([found, *notes])
 
-    def _hits(self, workspace: Workspace, path: Path, wanted: re.Pattern[str]) -> Iterator[str]:
-        name = workspace.name(path)
+    def _hits(
+        self, workspace: Workspace, path: Path, wanted: re.Pattern[str], notes: list[str]
+    ) -> Generator[str, None, None]:
+        """Yield a file's matching lines, and add any doubt about its encoding to `notes`."""
+        name, invalid = workspace.name(path), None
         with workspace.open(path) as file:
             if (encoding := Encoding.of(file.read(SAMPLE), self._legacy)) is None:
-                return
-            for number, (line, cut) in enumerate(encoding.lines(file, _LONGEST_LINE), 1):
-                if found := wanted.search(line := line.removesuffix("\n")):
-                    start = max(0, found.start() - _SHOWN // 3) if len(line) > _SHOWN else 0
-                    before, after = "…" * (start > 0), "…" * (start + _SHOWN < len(line))
-                    yield f"{name}:{number}:{before}{line[start : start + _SHOWN]}{after}"
-                elif cut:
-                    yield f"[{name}:{number} is too long, and only its start was searched]"
+                raise _Binary(f"{name} is a binary file.")
+            try:
+                for number, line in enumerate(encoding.lines(file, SAMPLE), 1):
+                    invalid = invalid or (number if line.invalid else None)
+                    if found := wanted.search(text := line.text.removesuffix("\n")):
+                        start = max(0, found.start() - _SHOWN // 3) if len(text) > _SHOWN else 0
+                        before, after = "…" * (start > 0), "…" * (start + _SHOWN < len(text))
+                        yield f"{name}:{number}:{before}{text[start : start + _SHOWN]}{after}"
+                    elif line.truncated:
+                        yield f"[{name}:{number} is too long, and only its start was searched]"
+            finally:  # also when the result is full before the file ends
+                if doubts := encoding.notes(invalid):
+                    notes.append(f"[{name}: {'; '.join(doubts)}]")
 
     def _gather(self, found: Iterator[str]) -> str:
-        """As many lines as there is room and time for. A signal can interrupt even a match."""
+        """Join lines up to the output and time limits. SIGALRM interrupts even a slow regex."""
 
         def interrupt(*_: object) -> None:
             raise _OutOfTime
@@ -126,12 +147,14 @@ class Search:
 
 
 def _entries(workspace: Workspace, folder: Path) -> list[tuple[Path, bool]]:
-    """What the turn may see of a folder, and which are folders. A link is never one."""
+    """The entries that the turn may see, as (path, is_folder). A link is never a folder."""
     with workspace.folder(folder) as descriptor, os.scandir(descriptor) as entries:
         found = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries)
-    paths = ((folder / name, inner) for name, inner in found)
+    paths = ((folder / name, is_folder) for name, is_folder in found)
     return [
-        (p, inner) for p, inner in paths if workspace.allows(p) or (inner and workspace.leads_on(p))
+        (p, is_folder)
+        for p, is_folder in paths
+        if workspace.allows(p) or (is_folder and workspace.leads_on(p))
     ]
 
 
@@ -145,8 +168,8 @@ def _files(workspace: Workspace, top: Path, glob: str) -> Iterator[Path]:
         rules = []
     pending = [(top, True, rules)]
     while pending:
-        path, inner, rules = pending.pop()
-        if not inner:
+        path, is_folder, rules = pending.pop()
+        if not is_folder:
             if wanted(path.relative_to(top).as_posix()) or wanted(workspace.name(path)):
                 yield path
             continue
@@ -180,11 +203,11 @@ def _rules_in(workspace: Workspace, folder: Path) -> _Rules:
             lines = file.read(SAMPLE).decode("utf-8-sig", "replace").splitlines()
     except OSError:
         return []
-    sound: list[Any] = []
+    patterns: list[Any] = []
     for line in lines:
-        with suppress(ValueError, re.error):  # git passes over a bad line too
-            sound += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(sound))]
+        with suppress(ValueError, re.error):  # git skips a bad line too
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [(folder, GitIgnoreSpec(patterns))]
 
 
 def _ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:

@@ -189,7 +189,8 @@ async def test_a_file_keeps_its_encoding_mark_line_ends_and_mode(call, work, mar
         (b"a\r\nb\nc\r\nd\r\n", "b\nc", "x\ny", b"a\r\nx\ny\r\nd\r\n"),
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"a\r\nb\r\n", "a\r\n", "x\r\ny\n", b"x\r\ny\r\nb\r\n"),
-        (b"\xc3\xa9\xc3\xa9 \xff a", "a", "é", b"\xc3\xa9\xc3\xa9 \xff \xc3\xa9"),
+        (b"\xc3\xa9\xc3\xa9 \xff a", "a", "b", b"\xc3\xa9\xc3\xa9 \xff b"),
+        (b"\xef\xbb\xbf\xff a", "a", "é", b"\xef\xbb\xbf\xff \xc3\xa9"),
         (b"one stray \0 does not make a binary", "stray", "", b"one  \0 does not make a binary"),
         (b"\x81\xe9 a", "a", "b", b"\x81\xe9 b"),
         ("cafe\u0301 a".encode(), "café", "tea", b"tea a"),
@@ -214,7 +215,7 @@ async def test_an_edit_that_is_in_doubt_changes_nothing(call, work):
         assert reason in await call.error("edit_file", path="f", old_text=old, new_text=new)
     assert (work / "f").read_bytes() == b"aaa caf\xe9"
     edited = await call.ok("edit_file", path="f", old_text="a", new_text="o", replace_all=True)
-    assert edited == "Edited f in 4 places."
+    assert edited == "Edited f in 4 places.\n[the file is not UTF-8, and was read as cp1252]"
 
 
 async def test_a_guessed_encoding_is_named_and_can_be_set(work):
