@@ -32,8 +32,15 @@ _LAST_WORDS = 1000  # bytes of stderr
 _PROBE_SECONDS = 5.0
 _LISTEN_AGAIN_SECONDS = 5.0
 _MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-# How the client reports an HTTP error that is not the server's own answer, such as a proxy's 504.
-_NO_ANSWER = "Server returned an error response"
+# How the client's own errors start when the reply is not the server's, such as a proxy's 504.
+_NO_ANSWER = (
+    "Server returned an error response",
+    "Unexpected content type",
+    "Failed to parse",
+    "SSE stream failed",
+    "server answered a request with 202",
+    "HTTP request failed",
+)
 
 
 class Lost(Exception):
@@ -99,11 +106,11 @@ class Connection:
             # Not every server that has forgotten a session says so. Listing its tools will tell.
             if isinstance(self._server.place, Remote):
                 self._changed.set()
-            if error.message == _NO_ANSWER:
-                raise self._unknown("gave an HTTP error in place of an answer") from None
+            if error.message.startswith(_NO_ANSWER):
+                raise self._unknown("gave an HTTP error or an unreadable reply") from None
             raise ToolError(self._server.redact(error.message)) from None
         except ValueError:
-            raise ToolError("The tool ran, but its result does not follow the protocol.") from None
+            raise self._unknown("gave a result that does not follow the protocol") from None
         return _output(result)
 
     def _unknown(self, what: str) -> OutcomeUnknown:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from greenroom.actors import Context, ToolError, ToolOutput, tool
+from greenroom.actors import Context, OutcomeUnknown, ToolError, ToolOutput, tool
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
@@ -129,12 +129,12 @@ class Shell(Plugin):
         return {"LANG": "C.UTF-8", "TERM": "dumb", "HOME": home} | inherited | self._env
 
 
-def _result(command: str, ending: Ending) -> ToolOutput:
-    if ending.stopped:
-        note = f"[killed: {ending.stopped}; it may have partly taken effect]"
-    elif ending.status:
-        note = f"[exit status {ending.status if ending.status > 0 else 128 - ending.status}]"
-    else:
-        return ToolOutput(ending.output or "[no output]", commands=[command])
-    text = ending.output and ending.output.removesuffix("\n") + "\n"
-    return ToolOutput(text + note, commands=[command], error=True)
+def _result(command: str, ended: Ending) -> ToolOutput:
+    """Raises `OutcomeUnknown` if the command was killed, so that a repeat needs approval."""
+    text = ended.output and ended.output.removesuffix("\n") + "\n"
+    if ended.stopped:
+        raise OutcomeUnknown(f"{text}[killed: {ended.stopped}; it may have partly taken effect]")
+    if not ended.status:
+        return ToolOutput(ended.output or "[no output]", commands=[command])
+    status = ended.status if ended.status > 0 else 128 - ended.status
+    return ToolOutput(f"{text}[exit status {status}]", commands=[command], error=True)

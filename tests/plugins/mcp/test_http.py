@@ -114,10 +114,11 @@ async def test_a_call_in_a_session_that_the_server_has_forgotten_runs_once_in_a_
     assert site.sums == 1
 
 
-async def test_a_gateways_timeout_leaves_the_outcome_unknown():
+@pytest.mark.parametrize("status", [504, 202, 200])
+async def test_a_gateways_empty_reply_leaves_the_outcome_unknown(status):
     site = Site("http")
     async with site.up(), hosting({"web": site.entry}) as host:
-        site.status = 504
+        site.status = status
         assert (await host.call("web__add", a=1, b=2)).result.outcome == "unknown"
 
 

@@ -66,7 +66,7 @@ async def test_an_error_of_the_server_is_an_error_of_the_call_alone(host):
 
     assert (failed.result.outcome, failed.text) == ("error", "no")
     assert (refused.result.outcome, refused.text) == ("error", "not like that")
-    assert garbled.text.startswith("The tool ran, but")
+    assert garbled.result.outcome == "unknown" and "does not follow" in garbled.text
     assert (await host.value("s__about"))["pid"] == pid
 
 

@@ -46,6 +46,11 @@ class Caller:
         assert result.outcome == "error", result
         return result.text
 
+    async def unknown(self, name, /, **arguments):
+        result = await self(name, **arguments)
+        assert result.outcome == "unknown", result
+        return result.text
+
     async def another(self, id=None, **details):
         return Caller(self.runtime, await self.runtime.sessions.create(id, **details))
 

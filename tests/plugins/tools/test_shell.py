@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
-from greenroom import InvalidArgument
+from greenroom import Agent, InvalidArgument, Runtime, ToolCall
 from greenroom.plugins.tools import Shell, sandbox
+from greenroom.testing import FunctionModel
 from tests.plugins.tools.calling import Pulse, calling, first
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -48,11 +49,21 @@ async def test_a_background_child_neither_holds_the_call_nor_outlives_it(work, b
         await pulse.stopped()
 
 
+async def test_a_command_that_timed_out_is_not_repeated_without_approval(work):
+    model = FunctionModel(lambda _: ToolCall("shell", {"command": "echo paid >>log; sleep 100"}))
+    shell = Shell(allow=True, sandbox=False, timeout=0.5)
+    agents = [Agent(model=model, tools=["*"])]
+    async with Runtime(":memory:", agents=agents, plugins=[shell], workspace=work) as runtime:
+        turn = await (await runtime.sessions.create()).send("Pay.")
+        assert (await first(turn, "approval.requested")).repeat
+    assert (work / "log").read_text() == "paid\n"
+
+
 @either_way
 async def test_a_timeout_kills_the_whole_group_and_keeps_the_output(work, boxed):
     pulse = Pulse(work / "pulse")
     async with calling(work, Shell(allow=True, sandbox=boxed, timeout=0.5)) as call:
-        text = await call.error("shell", command=f"trap '' TERM; echo so far; {HOLD}", timeout=99)
+        text = await call.unknown("shell", command=f"trap '' TERM; echo so far; {HOLD}", timeout=99)
         assert text.startswith("so far\n[killed: it timed out after 0.5 s")
         await pulse.stopped()
 
@@ -96,7 +107,7 @@ async def test_long_output_keeps_both_ends_and_endless_output_is_stopped(work, b
     async with calling(work, Shell(allow=True, sandbox=boxed, output=14)) as call:
         text = await call.ok("shell", command="seq 100000")
         assert text == "1\n2\n3\n4\n[588,881 bytes of output cut]\n100000\n"
-        text = await call.error("shell", command="yes")
+        text = await call.unknown("shell", command="yes")
         assert "[killed: it wrote more than" in text
         assert len(text) < 200
 
@@ -115,7 +126,7 @@ async def test_memory_is_bounded_for_one_process_for_several_and_in_tmp(work):
     hog = "dd if=/dev/zero bs={}M count=1 | sleep 100"
     async with calling(work, Shell(allow=True, memory=64 * MIB)) as call:
         assert "memory" in await call.error("shell", command="dd if=/dev/zero bs=99M count=1")
-        text = await call.error(
+        text = await call.unknown(
             "shell", command=f"for i in 1 2 3; do {hog.format(30)} & done; wait"
         )
         assert "[killed: it used more than 67,108,864 bytes of memory" in text
@@ -127,7 +138,7 @@ async def test_memory_is_bounded_for_one_process_for_several_and_in_tmp(work):
 async def test_a_command_with_too_many_processes_is_killed(work, monkeypatch):
     monkeypatch.setattr("greenroom.plugins.tools.command._PROCESSES", 8)
     async with calling(work, Shell(allow=True)) as call:
-        text = await call.error("shell", command="for i in {1..9}; do sleep 100 & done; wait")
+        text = await call.unknown("shell", command="for i in {1..9}; do sleep 100 & done; wait")
     assert "more than 8 processes" in text
 
 
