@@ -1,4 +1,4 @@
-"""The `greenroom` command."""
+"""The `greenroom` command. Imports go one way: entry, commands, hosting, config, ui, exits."""
 
 from .entry import main
 

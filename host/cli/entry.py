@@ -8,17 +8,18 @@ import click
 
 from greenroom import GreenroomError, StoreLocked
 
-from . import flags, terminal
-from .approvals import approvals
-from .browsing import BROWSING
-from .chat import chat
-from .editing import EDITING
-from .endings import BROKEN_PIPE, FAILED, INTERRUPTED, MISUSED, OK, Terminated
-from .plugins import plugins
-from .run import run
-from .serve import serve
-from .tail import tail
-from .upkeep import check, migrate, repair
+from .commands.approvals import approvals
+from .commands.chat import chat
+from .commands.plugins import plugins
+from .commands.run import run
+from .commands.serve import serve
+from .commands.sessions_edit import EDITING
+from .commands.sessions_read import BROWSING
+from .commands.store import check, migrate, repair
+from .commands.tail import tail
+from .config import flags
+from .exits import BROKEN_PIPE, FAILED, INTERRUPTED, MISUSED, OK, Terminated
+from .ui import terminal
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -16,8 +16,8 @@ from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Tools
 from greenroom.actors import ModelReply, ModelRequest, ModelStream
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 
-from .endings import Mistake
-from .settings import OF_THE_AGENT, Settings
+from ..config.settings import OF_THE_AGENT, Settings
+from ..exits import Mistake
 
 NO_MODEL = (
     "no model is chosen; give --model, set GREENROOM_MODEL, or put model in greenroom.toml: "

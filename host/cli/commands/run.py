@@ -10,12 +10,14 @@ import msgspec
 
 from greenroom import GreenroomError, Image, Session, Turn, TurnResult
 
-from . import config_file, display, flags, joining, keyboard, terminal, turn_flags
-from .endings import AWAITING_APPROVAL, FAILED, INTERRUPTED, OK, Mistake
-from .following import Follower
-from .settings import Settings
-from .transcript import Transcript
-from .turn_flags import Wishes
+from ..config import config_file, flags, turn_flags
+from ..config.settings import Settings
+from ..config.turn_flags import Wishes
+from ..exits import AWAITING_APPROVAL, FAILED, INTERRUPTED, OK, Mistake
+from ..hosting import turn_setup
+from ..hosting.follower import Follower
+from ..ui import display, keyboard, terminal
+from ..ui.transcript import Transcript
 
 _EXIT_CODES = {"completed": OK, "failed": FAILED, "cancelled": INTERRUPTED}
 
@@ -53,16 +55,16 @@ async def run(
         raise Mistake("an incognito session ends with this command, so it cannot wait for --at")
     if isinstance(at, datetime) and at <= datetime.now(UTC):
         raise Mistake(f"--at {display.when(at)} is in the past")
-    opening = joining.open_host(settings, wishes)
+    opening = turn_setup.open_host(settings, wishes)
     attached = [Image.from_file(path) for path in images]
     text = await _compose(prompt)
     if not (text.strip() or attached):
         raise Mistake("there is nothing to send; give a PROMPT, or pipe one in")
 
     async with opening as host:
-        found = await joining.existing(host, wishes)
-        ahead = (await joining.wake(host, settings, found, wishes))[0] if found else None
-        session = found or await joining.create(host, settings, wishes, text)
+        found = await turn_setup.existing(host, wishes)
+        ahead = (await turn_setup.wake(host, settings, found, wishes))[0] if found else None
+        session = found or await turn_setup.create(host, settings, wishes, text)
         try:
             turn = await session.send(
                 text,

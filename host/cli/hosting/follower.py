@@ -15,11 +15,11 @@ from greenroom import (
     child_id,
 )
 
-from . import display
-from .endings import catching, first
+from ..exits import Interrupted, catching, first
+from ..ui import display
+from ..ui.keyboard import Keyboard
+from ..ui.transcript import Transcript
 from .hosts import Host
-from .keyboard import Interrupted, Keyboard
-from .transcript import Transcript
 
 _QUESTION = "Allow? [y]es, [a]lways in this session, [n]o [reason]: "
 _POLL_SECONDS = 0.1

@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from . import terminal
-from .endings import Mistake
+from ..exits import Mistake
+from ..ui import terminal
 
 NAME = "greenroom.toml"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from greenroom.cli.settings import Settings, resolve
+from greenroom.cli.config.settings import Settings, resolve
 from tests.host.cli.driving import APP, write
 
 PLUGIN = '''

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from greenroom import Price
 
+from ..exits import Mistake
 from . import config_file
-from .endings import Mistake
 
 OF_THE_AGENT = ("model", "small_model", "instructions", "auto_title")
 """An app's agent has its own, which win over those of a weaker source than the app's."""

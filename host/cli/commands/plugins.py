@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from greenroom import Child, Hook, Provider, Runtime, Subscriber
 
-from . import assembly, flags, hosts, terminal
-from .settings import Settings
+from ..config import flags
+from ..config.settings import Settings
+from ..hosting import hosts, loading
+from ..ui import terminal
 
 
 class _Row(Struct):
@@ -29,9 +31,9 @@ async def plugins(settings: Settings) -> None:
     hosts.require_local(settings, "plugins")
     installed = {
         name: point.dist.name if point.dist else point.module
-        for name, point in assembly.installed().items()
+        for name, point in loading.installed().items()
     }
-    async with Runtime(":memory:", **assembly.assemble(replace(settings, app=None))) as runtime:
+    async with Runtime(":memory:", **loading.assemble(replace(settings, app=None))) as runtime:
         rows = [
             _Row(name, True, installed.get(name), _by_kind(things))
             for name, things in runtime.plugins.items()
@@ -48,7 +50,7 @@ async def plugins(settings: Settings) -> None:
 def _by_kind(things: Sequence[object]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {
         "providers": [each.name for each in things if isinstance(each, Provider)],
-        "tools": [each.name for each in assembly.tools(things)],
+        "tools": [each.name for each in loading.tools(things)],
         "hooks": [each.point for each in things if isinstance(each, Hook)],
         "subscribers": [each.pattern for each in things if isinstance(each, Subscriber)],
         "actors": [each.label for each in things if isinstance(each, Child)],

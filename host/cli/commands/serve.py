@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from greenroom import Runtime
 
-from . import assembly, flags, hosts, joining, terminal
-from .endings import Mistake
-from .settings import Settings
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import Mistake
+from ..hosting import hosts, loading, turn_setup
+from ..ui import terminal
 
 
 @flags.command()
@@ -35,12 +37,12 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
     The token is GREENROOM_TOKEN, or else one is made and printed in the console's link.
     """
     settings = replace(settings, url=None)  # it tells the other commands where this server is
-    joining.require_model(settings)
+    turn_setup.require_model(settings)
     if ray is None and shards is not None:
         raise Mistake("--shards needs --ray ADDRESS")
     _raise_file_limit()
     if ray is None:
-        runtime = Runtime(settings.store, **assembly.assemble(settings))
+        runtime = Runtime(settings.store, **loading.assemble(settings))
     else:
         runtime = _sharded(settings, ray, shards or 2)
 
@@ -70,7 +72,7 @@ def _sharded(settings: Settings, address: str, count: int) -> Runtime:
         skills=tuple(map(os.path.abspath, settings.skills)),
     )
     os.chdir(os.sep)  # Ray puts its caller's folder on the import path of every worker
-    setup = partial(assembly.assemble, anchored)
+    setup = partial(loading.assemble, anchored)
     return Shards(settings.store, ray=address, shards=count, setup=setup)
 
 

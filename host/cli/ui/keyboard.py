@@ -8,10 +8,6 @@ from concurrent.futures import Future
 from typing import BinaryIO, Protocol
 
 
-class Interrupted(Exception):
-    """Ctrl-C at a prompt. `KeyboardInterrupt` itself would tear down the event loop."""
-
-
 class Keyboard(Protocol):
     interactive: bool
 

@@ -9,9 +9,11 @@ import click
 from greenroom.actors import SessionView
 from greenroom.kernel import journal
 
-from . import display, flags, hosts, terminal
-from .endings import FAILED, OK, Mistake
-from .settings import Settings
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import FAILED, OK, Mistake
+from ..hosting import hosts
+from ..ui import display, terminal
 
 if TYPE_CHECKING:
     from greenroom.migrate import Progress

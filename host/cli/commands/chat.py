@@ -1,36 +1,35 @@
-"""The slash commands of `chat`. Each one's docstring is its line in /help."""
+"""`greenroom chat` and its slash commands. A slash command's docstring is its line in /help."""
 
 import asyncio
 import os
 import re
 import signal
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 from msgspec.structs import replace
 
 from greenroom import Image
 
-from . import display, joining, turn_flags
-from .endings import Mistake, catching, first
-from .terminal import one_line, out, table
+from ..config import flags, turn_flags
+from ..config.settings import Settings
+from ..config.turn_flags import Wishes
+from ..exits import Mistake, catching, first
+from ..hosting import turn_setup
+from ..ui import display, keyboard
+from ..ui.terminal import one_line, out, table
+from .chat_loop import Chat
 
-if TYPE_CHECKING:
-    from .chat import Chat
-
-Action = Callable[["Chat", str], Awaitable[None]]
+Action = Callable[[Chat, str], Awaitable[None]]
 
 _COMMAND = re.compile(r"(/[a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 _ALIASES = {"/exit": "/quit", "/?": "/help", "/rename": "/title"}
 _ACTIONS: dict[str, tuple[str, Action]] = {}
 
 
-def is_command(line: str) -> bool:
-    """A path such as /etc/hosts is not one."""
-    return _COMMAND.fullmatch(line.strip()) is not None
-
-
-async def perform(chat: "Chat", line: str) -> None:
+async def _run_command(chat: Chat, line: str) -> bool:
+    if not _COMMAND.fullmatch(line.strip()):  # a path such as /etc/hosts is a message
+        return False
     name, argument = [*line.split(maxsplit=1), ""][:2]
     name = _ALIASES.get(name, name.lower())
     if name not in _ACTIONS:
@@ -39,6 +38,7 @@ async def perform(chat: "Chat", line: str) -> None:
     if (argument and not usage) or (usage[:1].isupper() and not argument):
         raise Mistake(f"write {name} {usage}")
     await action(chat, argument.strip())
+    return True
 
 
 def _slash(name: str, usage: str = "") -> Callable[[Action], Action]:
@@ -50,14 +50,14 @@ def _slash(name: str, usage: str = "") -> Callable[[Action], Action]:
 
 
 @_slash("/status")
-async def _status(chat: "Chat", _: str) -> None:
+async def _status(chat: Chat, _: str) -> None:
     """The model, the size of the context, and the cost so far."""
     session = await chat.session()
     display.status(await session.status(), await session.info())
 
 
 @_slash("/model", "[NAME]")
-async def _model(chat: "Chat", name: str) -> None:
+async def _model(chat: Chat, name: str) -> None:
     """Show the session's model, or change it."""
     session = await chat.session()
     if name:
@@ -66,7 +66,7 @@ async def _model(chat: "Chat", name: str) -> None:
 
 
 @_slash("/compact")
-async def _compact(chat: "Chat", _: str) -> None:
+async def _compact(chat: Chat, _: str) -> None:
     """Put a summary in the place of the context."""
     pressed = asyncio.Event()
 
@@ -80,28 +80,28 @@ async def _compact(chat: "Chat", _: str) -> None:
 
 
 @_slash("/title", "TEXT")
-async def _title(chat: "Chat", text: str) -> None:
+async def _title(chat: Chat, text: str) -> None:
     """Name the session."""
     await (await chat.session()).rename(text)
     out(f"The title is now: {one_line(text)}")
 
 
 @_slash("/image", "FILE")
-async def _image(chat: "Chat", path: str) -> None:
+async def _image(chat: Chat, path: str) -> None:
     """Attach an image to the next message."""
     chat.images.append(Image.from_file(os.path.expanduser(path.strip("'\""))))
     out(f"The next message will have {display.count(len(chat.images), 'image')}.")
 
 
 @_slash("/history")
-async def _history(chat: "Chat", _: str) -> None:
+async def _history(chat: Chat, _: str) -> None:
     """Show the conversation again."""
     for message in await (await chat.session()).messages(last=1000):
         chat.transcript.message(message)
 
 
 @_slash("/todos")
-async def _todos(chat: "Chat", _: str) -> None:
+async def _todos(chat: Chat, _: str) -> None:
     """The agent's todo list."""
     if todos := (await (await chat.session()).info()).todos:
         display.todos(todos)
@@ -110,7 +110,7 @@ async def _todos(chat: "Chat", _: str) -> None:
 
 
 @_slash("/at", "WHEN TEXT")
-async def _at(chat: "Chat", argument: str) -> None:
+async def _at(chat: Chat, argument: str) -> None:
     """Send a message later, as in /at 10m check the build."""
     when, _, text = argument.partition(" ")
     try:
@@ -122,7 +122,7 @@ async def _at(chat: "Chat", argument: str) -> None:
 
 
 @_slash("/timers", "[TIMER]")
-async def _timers(chat: "Chat", timer: str) -> None:
+async def _timers(chat: Chat, timer: str) -> None:
     """List the messages that wait for their time, or cancel one."""
     session = await chat.session()
     if timer:
@@ -134,13 +134,13 @@ async def _timers(chat: "Chat", timer: str) -> None:
 
 
 @_slash("/sessions")
-async def _sessions(chat: "Chat", _: str) -> None:
+async def _sessions(chat: Chat, _: str) -> None:
     """List the latest sessions."""
     display.sessions(await chat.host.sessions.list(limit=20))
 
 
 @_slash("/switch", "SESSION")
-async def _switch(chat: "Chat", prefix: str) -> None:
+async def _switch(chat: Chat, prefix: str) -> None:
     """Go on with another session."""
     if chat.wishes.incognito:
         raise Mistake("this chat is incognito, and that session may not be; start another chat")
@@ -148,13 +148,13 @@ async def _switch(chat: "Chat", prefix: str) -> None:
 
 
 @_slash("/fork", "[TITLE]")
-async def _fork(chat: "Chat", title: str) -> None:
+async def _fork(chat: Chat, title: str) -> None:
     """Go on in a copy of this session."""
-    await chat.join(await joining.fork(await chat.session(), title=title or None))
+    await chat.join(await turn_setup.fork(await chat.session(), title=title or None))
 
 
 @_slash("/new", "[TITLE]")
-async def _new(chat: "Chat", title: str) -> None:
+async def _new(chat: Chat, title: str) -> None:
     """Start a new session, with the same model."""
     info = await (await chat.session()).info() if chat.has_session else None
     if info and (model := info.models.get("large")):
@@ -167,16 +167,28 @@ async def _new(chat: "Chat", title: str) -> None:
 
 
 @_slash("/help")
-async def _help(chat: "Chat", _: str) -> None:
+async def _help(chat: Chat, _: str) -> None:
     """This list."""
     table((f"{name} {usage}", action.__doc__) for name, (usage, action) in _ACTIONS.items())
     out("Alt-Enter breaks a line. To send text that starts with a slash, double the slash.")
 
 
 @_slash("/quit")
-async def _quit(chat: "Chat", _: str) -> None:
+async def _quit(chat: Chat, _: str) -> None:
     """Leave, as Ctrl-D does."""
     chat.over = True
 
 
-NAMES = tuple(_ACTIONS)
+@flags.command()
+@turn_flags.options
+async def chat(settings: Settings, **given: Any) -> int:
+    """Talk with an agent.
+
+    With --continue or --session, a turn that was cut off is picked up first.
+    """
+    if settings.json:
+        raise Mistake("`chat` prints for people; for JSON, use `greenroom run --json`")
+    wishes = Wishes(**given)
+    async with turn_setup.open_host(settings, wishes) as host:
+        keys = keyboard.at_terminal(_ACTIONS) or keyboard.Piped()
+        return await Chat(host, settings, wishes, keys, _run_command).converse()

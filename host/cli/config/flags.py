@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from .endings import until_terminated
+from ..exits import until_terminated
 from .settings import Settings, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -15,12 +15,12 @@ from greenroom import (
 )
 from greenroom.kernel import well_formed
 
-from . import assembly, hosts
-from .endings import Mistake
+from ..config.settings import Settings
+from ..config.turn_flags import Wishes
+from ..exits import Mistake
+from ..ui.terminal import one_line
+from . import hosts, loading
 from .hosts import Host
-from .settings import Settings
-from .terminal import one_line
-from .turn_flags import Wishes
 
 UNFINISHED = ("streaming", "tool_exec", "awaiting_approval")
 
@@ -42,7 +42,7 @@ def open_host(settings: Settings, wishes: Wishes) -> hosts.Opening:
 
 def require_model(settings: Settings, info: SessionInfo | None = None) -> None:
     if not (settings.url or settings.app or settings.model or (info and "large" in info.models)):
-        raise Mistake(assembly.NO_MODEL)
+        raise Mistake(loading.NO_MODEL)
 
 
 def require_agent(host: Host, name: str | None) -> None:
@@ -144,7 +144,7 @@ async def _require_same_setting(
             "say with --workspace where it is to go on"
         )
     if not settings.app:
-        tools = {tool.name for each in runtime.plugins.values() for tool in assembly.tools(each)}
+        tools = {tool.name for each in runtime.plugins.values() for tool in loading.tools(each)}
         for approval in await session.approvals():
             if approval.name not in tools:
                 raise Mistake(

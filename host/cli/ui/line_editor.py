@@ -11,7 +11,7 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from .keyboard import Interrupted
+from ..exits import Interrupted
 
 
 class LineEditor:

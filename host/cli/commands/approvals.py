@@ -6,12 +6,14 @@ import click
 
 from greenroom import Session, is_child_id
 
-from . import display, flags, hosts, joining, keyboard, terminal
-from .endings import Mistake
-from .following import Follower
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import Mistake
+from ..hosting import hosts, turn_setup
+from ..hosting.follower import Follower
+from ..ui import display, keyboard, terminal
+from ..ui.transcript import Transcript
 from .run import report
-from .settings import Settings
-from .transcript import Transcript
 
 _by = click.option("--by", metavar="NAME", help="Who answered, for the record.")
 
@@ -67,7 +69,7 @@ async def _answer(
         root = await host.sessions.get(found[0].session_id)
         while is_child_id(root.id) and (parent := (await root.info()).parent):
             root = await host.sessions.get(parent)
-        turn, seen = await joining.wake(host, settings, root)
+        turn, seen = await turn_setup.wake(host, settings, root)
         await give(root, found[0].call_id)
         transcript = Transcript.for_programs(settings.json)
         follower = Follower(host, root, transcript, keyboard.at_terminal())

@@ -10,10 +10,12 @@ from greenroom import Event, Message, Runtime
 from greenroom.bus import Feed, Pattern
 from greenroom.kernel.journal import short_hash
 
-from . import display, flags, hosts, terminal
-from .endings import Mistake
-from .hosts import Host
-from .settings import Settings
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import Mistake
+from ..hosting import hosts
+from ..hosting.hosts import Host
+from ..ui import display, terminal
 
 _POLL_SECONDS = 0.1
 _PAGE = 512

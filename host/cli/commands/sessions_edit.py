@@ -8,11 +8,12 @@ import click
 
 from greenroom import Session, SessionNotFound
 
-from . import assembly, display, flags, hosts, joining, keyboard, terminal
-from .browsing import session_argument
-from .endings import FAILED, OK, Mistake
-from .keyboard import Interrupted
-from .settings import Settings
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import FAILED, OK, Interrupted, Mistake
+from ..hosting import hosts, loading, turn_setup
+from ..ui import display, keyboard, terminal
+from .sessions_read import session_argument
 
 _several = click.argument("prefixes", metavar="SESSION...", nargs=-1, required=True)
 _new_id = click.option("--id", metavar="ID", help="The new session's id.  [default: a random one]")
@@ -89,8 +90,8 @@ async def fork(
     settings: Settings, prefix: str, through: str | None, id: str | None, title: str | None
 ) -> None:
     """Make a new session with this one's history."""
-    async with hosts.editing(settings, plugins=assembly.providers(settings)) as host:
-        copy = await joining.fork(await host.sessions.find(prefix), through, id, title)
+    async with hosts.editing(settings, plugins=loading.providers(settings)) as host:
+        copy = await turn_setup.fork(await host.sessions.find(prefix), through, id, title)
         await _report(settings, "Forked as", copy)
 
 
@@ -124,12 +125,12 @@ async def compact(settings: Settings, prefix: str) -> None:
     async with hosts.running(settings) as host:
         session = await host.sessions.find(prefix)
         info = await session.info()
-        if not settings.url and info.state in joining.UNFINISHED:
+        if not settings.url and info.state in turn_setup.UNFINISHED:
             raise Mistake(
                 f"session {info.hash} has an unfinished turn; go on with `greenroom chat --session "
                 f"{info.hash}`, or end it with `greenroom sessions cancel {info.hash}`"
             )
-        await joining.wake(host, settings, session)
+        await turn_setup.wake(host, settings, session)
         summary = await session.compact()
     if settings.json:
         terminal.out_json({"summary": summary})
@@ -161,7 +162,7 @@ async def close(
     settings: Settings, prefix: str, metric: dict[str, object], metadata: dict[str, object]
 ) -> None:
     """End a session, save its state and print its summary."""
-    async with hosts.editing(settings, plugins=assembly.enabled(settings)) as host:
+    async with hosts.editing(settings, plugins=loading.enabled(settings)) as host:
         session = await host.sessions.find(prefix)
         closing = await session.close(metrics=metric, metadata=metadata)
         if settings.json:
@@ -175,7 +176,7 @@ async def close(
 @flags.everywhere
 async def restore(settings: Settings, prefix: str | None) -> None:
     """Open a closed session again. Without SESSION, the last one."""
-    async with hosts.editing(settings, plugins=assembly.enabled(settings)) as host:
+    async with hosts.editing(settings, plugins=loading.enabled(settings)) as host:
         back = await host.sessions.restore(prefix and (await host.sessions.find(prefix)).id)
         if settings.json:
             return terminal.out_json(back)

@@ -13,9 +13,9 @@ from greenroom import Plugin, Runtime
 from greenroom.actors import Sessions
 from greenroom.bus import Bus
 
-from . import assembly
-from .endings import Mistake
-from .settings import Settings
+from ..config.settings import Settings
+from ..exits import Mistake
+from . import loading
 
 _NEVER_IDLE = 10 * 365 * 86400.0  # a session that slept would miss its timers
 
@@ -34,7 +34,7 @@ def reading(settings: Settings, *, with_agents: bool = False) -> Opening:
     """Works beside a writer."""
     if settings.url:
         return _connect(settings, settings.url)
-    parts = assembly.assemble(settings) if with_agents else {}
+    parts = loading.assemble(settings) if with_agents else {}
     return Runtime(settings.store, read_only=True, **parts)
 
 
@@ -57,7 +57,7 @@ def running(settings: Settings, *, incognito: bool = False) -> Opening:
         return _connect(settings, settings.url)
     # A store that exists is opened even so, because tools are kept out of the runtime's store.
     store = ":memory:" if incognito and settings.store_is_missing else settings.store
-    parts = assembly.assemble(settings)
+    parts = loading.assemble(settings)
     return ignored_by_git(Runtime(store, resume=False, idle_seconds=_NEVER_IDLE, **parts))
 
 

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from greenroom import Page, Session, Status
 
-from . import display, flags, hosts, terminal
-from .endings import Mistake
-from .settings import Settings
-from .transcript import Transcript
+from ..config import flags
+from ..config.settings import Settings
+from ..exits import Mistake
+from ..hosting import hosts
+from ..ui import display, terminal
+from ..ui.transcript import Transcript
 
 session_argument = click.argument("prefix", metavar="SESSION")
 _limit = click.option(

@@ -18,6 +18,10 @@ class Mistake(GreenroomError):
     """The command cannot work as it was given. The text says what to change."""
 
 
+class Interrupted(Exception):
+    """Ctrl-C at a prompt. `KeyboardInterrupt` itself would tear down the event loop."""
+
+
 class Terminated(Exception):
     """A signal ended the command, in good order."""
 

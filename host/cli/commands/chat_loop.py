@@ -1,18 +1,20 @@
-"""`greenroom chat`: a conversation at the prompt."""
+"""The prompt loop of `greenroom chat`, and its state."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from greenroom import GreenroomError, Image, Session, SessionNotFound, Turn
 
-from . import flags, joining, keyboard, slash, terminal, turn_flags
-from .endings import AWAITING_APPROVAL, FAILED, OK, Mistake, first
-from .following import Follower
-from .hosts import Host
-from .keyboard import Interrupted, Keyboard, Piped
+from ..config import flags
+from ..config.settings import Settings
+from ..config.turn_flags import Wishes
+from ..exits import AWAITING_APPROVAL, FAILED, OK, Interrupted, Mistake, first
+from ..hosting import turn_setup
+from ..hosting.follower import Follower
+from ..hosting.hosts import Host
+from ..ui import terminal
+from ..ui.keyboard import Keyboard
+from ..ui.transcript import Transcript
 from .run import say_how_to_answer
-from .settings import Settings
-from .transcript import Transcript
-from .turn_flags import Wishes
 
 _RECAP = 6  # messages
 _RECALLED = 200
@@ -25,7 +27,15 @@ class _LeftWaiting(Exception):
 class Chat:
     """Its session is made at the first need, so a chat in which nothing is said leaves nothing."""
 
-    def __init__(self, host: Host, settings: Settings, wishes: Wishes, keys: Keyboard) -> None:
+    def __init__(
+        self,
+        host: Host,
+        settings: Settings,
+        wishes: Wishes,
+        keys: Keyboard,
+        run_command: Callable[["Chat", str], Awaitable[bool]],
+    ) -> None:
+        """`run_command` gets each line first, and returns whether it was a command."""
         self.host = host
         self.settings = settings
         self.wishes = wishes
@@ -34,6 +44,7 @@ class Chat:
         """For the next message."""
         self.over = False
         self._keys = keys
+        self._run_command = run_command
         self._follower: Follower | None = None
         self._exit_code = OK
 
@@ -52,7 +63,7 @@ class Chat:
             raise Mistake(
                 f"session {info.hash} is {state}; run `greenroom sessions {verb} {info.hash}`"
             )
-        turn, seen = await joining.wake(self.host, self.settings, session, wishes)
+        turn, seen = await turn_setup.wake(self.host, self.settings, session, wishes)
         self._follower = follower = Follower(self.host, session, self.transcript, self._keys)
         follower.seen = seen
         self._keys.recall(message.text for message in recent if message.role == "user")
@@ -68,11 +79,11 @@ class Chat:
 
     async def converse(self) -> int:
         try:
-            if found := await joining.existing(self.host, self.wishes):
+            if found := await turn_setup.existing(self.host, self.wishes):
                 await self.join(found, self.wishes)
             else:
-                joining.require_model(self.settings)
-                joining.require_agent(self.host, self.wishes.agent)
+                turn_setup.require_model(self.settings)
+                turn_setup.require_agent(self.host, self.wishes.agent)
             if self._keys.interactive:
                 self.transcript.aside("/help lists commands. Ctrl-C cancels a turn; Ctrl-D leaves.")
             while not self.over:
@@ -124,9 +135,7 @@ class Chat:
         return False
 
     async def _act(self, line: str) -> None:
-        if slash.is_command(line):
-            await slash.perform(self, line)
-        elif line.strip():
+        if line.strip() and not await self._run_command(self, line):
             text = line[1:] if line.startswith("//") else line
             follower = await self._begin(text)
             options = self.wishes.turn_options()
@@ -136,12 +145,12 @@ class Chat:
 
     async def _begin(self, opening: str) -> Follower:
         if self._follower is None:
-            session = await joining.create(self.host, self.settings, self.wishes, opening)
+            session = await turn_setup.create(self.host, self.settings, self.wishes, opening)
             self._follower = Follower(self.host, session, self.transcript, self._keys)
         elif opening and not self.settings.auto_title:
             info = await self._follower.session.info()
             if not (info.title or info.message_count):
-                await self._follower.session.rename(joining.title_from(opening))
+                await self._follower.session.rename(turn_setup.title_from(opening))
         return self._follower
 
     async def _follow(self, follower: Follower, turn: Turn, with_input: bool = False) -> None:
@@ -156,18 +165,3 @@ class Chat:
                 warning = f"(the context is {status.percent:.0f}% full; /compact makes room)"
                 self.transcript.aside(warning, "yellow")
             terminal.out()
-
-
-@flags.command()
-@turn_flags.options
-async def chat(settings: Settings, **given: Any) -> int:
-    """Talk with an agent.
-
-    With --continue or --session, a turn that was cut off is picked up first.
-    """
-    if settings.json:
-        raise Mistake("`chat` prints for people; for JSON, use `greenroom run --json`")
-    wishes = Wishes(**given)
-    async with joining.open_host(settings, wishes) as host:
-        keys = keyboard.at_terminal(slash.NAMES) or Piped()
-        return await Chat(host, settings, wishes, keys).converse()

@@ -1,0 +1,1 @@
+"""Flags, environment variables and greenroom.toml."""

@@ -1,0 +1,1 @@
+"""Opens a runtime or a client, and runs turns in it."""
