@@ -161,12 +161,15 @@ def _failure(request: AnyRequest, error: Exception) -> Response[wire.Failure]:
     return Response(failure, status_code=status, headers=headers, media_type=_JSON)
 
 
-def _console_files() -> dict[str, tuple[bytes, str]]:
-    folder, found = files(__package__) / "console", {}
-    for file in folder.iterdir() if folder.is_dir() else ():
-        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            path = "/" if file.name == "index.html" else f"/{file.name}"
-            found[path] = (file.read_bytes(), media_type)
+def _console_files(folder: str = "") -> dict[str, tuple[bytes, str]]:
+    """The content and media type of each console file, by its URL path."""
+    found: dict[str, tuple[bytes, str]] = {}
+    for file in (files(__package__) / f"console{folder}").iterdir():
+        path = f"{folder}/{file.name}"
+        if file.is_dir():
+            found |= _console_files(path)
+        elif media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            found["/" if path == "/index.html" else path] = (file.read_bytes(), media_type)
     return found
 
 

@@ -2,19 +2,19 @@
 //
 // A view is `show(root, route, signal)`. It fills `root`, and stops all it began when `signal` aborts.
 
-import { showApprovals, watchApprovals } from "./approvals.js";
-import { showBus } from "./bus.js";
-import { showConversation } from "./conversation.js";
-import { h } from "./dom.js";
-import { bindKeys } from "./keys.js";
-import { startPulse } from "./pulse.js";
-import { currentRoute } from "./routes.js";
-import { createSession } from "./session-actions.js";
-import { SessionList } from "./session-list.js";
-import { bindTheme } from "./theme.js";
-import { takeTokenFromLink } from "./token.js";
-import { showTree } from "./tree.js";
-import { empty } from "./widgets.js";
+import { startPulse } from "./client/refresh.js";
+import { takeTokenFromLink } from "./client/token.js";
+import { createSession } from "./session/session-actions.js";
+import { h } from "./ui/dom.js";
+import { currentRoute } from "./ui/routes.js";
+import { bindTheme } from "./ui/theme.js";
+import { empty } from "./ui/widgets.js";
+import { showApprovals, watchApprovals } from "./views/approvals.js";
+import { showBus } from "./views/bus.js";
+import { showConversation } from "./views/conversation.js";
+import { bindKeys } from "./views/keys.js";
+import { SessionList } from "./views/session-list.js";
+import { showTree } from "./views/tree.js";
 
 const VIEWS = new Map([
   ["approvals", showApprovals],

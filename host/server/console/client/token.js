@@ -1,7 +1,7 @@
 // The bearer token: taken from the link or asked for, and kept for this tab unless told otherwise.
 
-import { ask, checkbox, input } from "./dialogs.js";
-import { h } from "./dom.js";
+import { ask, checkbox, input } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
 
 const KEY = `greenroom token ${location.pathname}`;
 const FITS_A_HEADER = /^[ -~]+$/;

@@ -1,11 +1,11 @@
 // The calls that wait for an answer in any session: their count, and the view of them.
 
-import * as api from "./api.js";
-import { approvalCard } from "./approval-card.js";
-import { h, patch } from "./dom.js";
-import { nameOf } from "./format.js";
-import { coalesced, onPulse } from "./pulse.js";
-import { empty, failure, heading } from "./widgets.js";
+import * as api from "../client/api.js";
+import { coalesced, onPulse } from "../client/refresh.js";
+import { approvalCard } from "../session/approval-card.js";
+import { h, patch } from "../ui/dom.js";
+import { nameOf } from "../ui/format.js";
+import { empty, failure, heading } from "../ui/widgets.js";
 
 const MOST = 50;
 

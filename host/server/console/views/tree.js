@@ -1,10 +1,10 @@
 // The supervision tree, read once a second: mailboxes change without any event.
 
-import * as api from "./api.js";
-import { h, patch } from "./dom.js";
-import { whole } from "./format.js";
-import { coalesced } from "./pulse.js";
-import { badge, failure, heading, sessionLink } from "./widgets.js";
+import * as api from "../client/api.js";
+import { coalesced } from "../client/refresh.js";
+import { h, patch } from "../ui/dom.js";
+import { whole } from "../ui/format.js";
+import { badge, failure, heading, sessionLink } from "../ui/widgets.js";
 
 const READ_MS = 1000;
 const MOST_SESSIONS = 20;

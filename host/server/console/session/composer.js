@@ -1,7 +1,7 @@
 // The box in which the operator writes. Text leaves it only once the server has stored it.
 
-import * as api from "./api.js";
-import { h } from "./dom.js";
+import * as api from "../client/api.js";
+import { h } from "../ui/dom.js";
 import { command } from "./session-actions.js";
 
 const WHEN_BUSY = {

@@ -1,12 +1,12 @@
 // The list of sessions: one page at a time, or the best matches of a search.
 
-import * as api from "./api.js";
-import { h, patch } from "./dom.js";
-import { ago, cost, counted, nameOf, tokensOf } from "./format.js";
-import { coalesced, onPulse } from "./pulse.js";
-import { sessionHref } from "./routes.js";
-import { createSession } from "./session-actions.js";
-import { empty, failure, stateBadge, time } from "./widgets.js";
+import * as api from "../client/api.js";
+import { coalesced, onPulse } from "../client/refresh.js";
+import { createSession } from "../session/session-actions.js";
+import { h, patch } from "../ui/dom.js";
+import { ago, cost, counted, nameOf, tokensOf } from "../ui/format.js";
+import { sessionHref } from "../ui/routes.js";
+import { empty, failure, stateBadge, time } from "../ui/widgets.js";
 
 const PAGE = 50;
 const TYPING_MS = 150;

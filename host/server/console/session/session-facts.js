@@ -1,8 +1,8 @@
 // The panel beside a conversation: context, usage, todos, sub-agents and the session's record.
 
-import { h } from "./dom.js";
-import { cost, dateAndTime, short, whole } from "./format.js";
-import { fields, sessionLink, stateBadge } from "./widgets.js";
+import { h } from "../ui/dom.js";
+import { cost, dateAndTime, short, whole } from "../ui/format.js";
+import { fields, sessionLink, stateBadge } from "../ui/widgets.js";
 
 const TODO_STATES = {
   pending: "To do",

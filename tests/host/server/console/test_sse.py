@@ -3,13 +3,13 @@
 import pytest
 
 from tests.bus.sse_streams import STREAMS, chunkings
-from tests.host.console.rig import END
+from tests.host.server.console.rig import END
 
 expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 PARSE = """async (streams) => {
-    const { eventParser } = await import("./sse.js");
+    const { eventParser } = await import("./client/sse.js");
     return streams.map((chunks) => {
         const feed = eventParser();
         return chunks.flatMap((text) => feed(Uint8Array.from(text, (c) => c.charCodeAt(0))));

@@ -1,11 +1,11 @@
 // What an operator can do to a session as a whole.
 
-import * as api from "./api.js";
-import { ask, attempt, checkbox, input } from "./dialogs.js";
-import { h, patch } from "./dom.js";
-import { nameOf } from "./format.js";
-import { pulse } from "./pulse.js";
-import { openSession } from "./routes.js";
+import * as api from "../client/api.js";
+import { pulse } from "../client/refresh.js";
+import { ask, attempt, checkbox, input } from "../ui/dialogs.js";
+import { h, patch } from "../ui/dom.js";
+import { nameOf } from "../ui/format.js";
+import { openSession } from "../ui/routes.js";
 
 export async function createSession() {
   const agents = h("select", { name: "agent" }, h("option", { value: "" }, "The default agent"));

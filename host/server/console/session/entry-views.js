@@ -4,10 +4,10 @@
 // `expanded` (the keys of long texts that are shown whole), `expand(key)`, `fork(messageId)`
 // and `withdraw(turnId)`.
 
-import { h } from "./dom.js";
+import { h } from "../ui/dom.js";
+import { cost, counted, duration, oneLine, short, tokensOf, when, whole } from "../ui/format.js";
+import { badge, fields, sessionLink, time } from "../ui/widgets.js";
 import { partsOf, textOf } from "./entries.js";
-import { cost, counted, duration, oneLine, short, tokensOf, when, whole } from "./format.js";
-import { badge, fields, sessionLink, time } from "./widgets.js";
 
 const LONG_TEXT = 8000;
 const PICTURE = /^image\/(png|jpeg|gif|webp)$/;

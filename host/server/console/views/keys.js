@@ -1,8 +1,8 @@
 // Keyboard shortcuts. Each only moves the focus or opens something: none answers or destroys.
 
-import { ask } from "./dialogs.js";
-import { h } from "./dom.js";
-import { createSession } from "./session-actions.js";
+import { createSession } from "../session/session-actions.js";
+import { ask } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
 
 export function bindKeys(list) {
   const focus = (selector) => () => document.querySelector(selector)?.focus();

@@ -1,11 +1,11 @@
 // A tool call that waits for a yes or a no.
 
-import * as api from "./api.js";
-import { ask, attempt, input } from "./dialogs.js";
-import { h } from "./dom.js";
-import { when } from "./format.js";
-import { pulse } from "./pulse.js";
-import { fields, sessionLink } from "./widgets.js";
+import * as api from "../client/api.js";
+import { pulse } from "../client/refresh.js";
+import { ask, attempt, input } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
+import { when } from "../ui/format.js";
+import { fields, sessionLink } from "../ui/widgets.js";
 
 /** `origin` names the session that asks, where that is not the one on the page. */
 export function approvalCard(approval, origin) {

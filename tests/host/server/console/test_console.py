@@ -5,7 +5,7 @@ import re
 import pytest
 
 from greenroom.actors import Reasoning, Todo, ToolCall
-from tests.host.console.rig import END, TOKEN
+from tests.host.server.console.rig import END, TOKEN
 
 expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 import pytest
 import pytest_asyncio
 
-from tests.host.console.rig import TOKEN, Rig
+from tests.host.server.console.rig import TOKEN, Rig
 
 QUIET = [
     "--disable-gpu",

@@ -1,12 +1,12 @@
 // The scrolling conversation. It follows the end until the reader scrolls up, and then keeps
 // what they are reading in place, whatever is added or dropped around it.
 
-import { attempt } from "./dialogs.js";
-import { batched, h, patch } from "./dom.js";
+import { attempt } from "../ui/dialogs.js";
+import { batched, h, patch } from "../ui/dom.js";
+import { empty } from "../ui/widgets.js";
 import { read } from "./entries.js";
 import { draftView, entryView, waitingView } from "./entry-views.js";
 import { Timeline } from "./timeline.js";
-import { empty } from "./widgets.js";
 
 const AT_END_PX = 24;
 const LOAD_AHEAD_PX = 400;

@@ -6,7 +6,7 @@ import pytest
 
 from greenroom.actors import Image, ModelError, ToolCall, Usage
 from greenroom.testing import crash
-from tests.host.console.rig import END, TOKEN
+from tests.host.server.console.rig import END, TOKEN
 
 expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]

@@ -1,18 +1,18 @@
 // The view of one session: its header, transcript, approvals, composer and facts.
 
-import * as api from "./api.js";
-import { approvalCard } from "./approval-card.js";
-import { Composer } from "./composer.js";
-import { attempt } from "./dialogs.js";
-import { h, patch } from "./dom.js";
-import { nameOf } from "./format.js";
-import { coalesced, onPulse } from "./pulse.js";
-import { command, fork, remove, rename } from "./session-actions.js";
-import { sessionFacts } from "./session-facts.js";
-import { follow, readRange } from "./stream.js";
-import { PAGE } from "./timeline.js";
-import { Transcript } from "./transcript.js";
-import { empty, failure, sessionLink, stateBadge } from "./widgets.js";
+import * as api from "../client/api.js";
+import { coalesced, onPulse } from "../client/refresh.js";
+import { follow, readRange } from "../client/stream.js";
+import { approvalCard } from "../session/approval-card.js";
+import { Composer } from "../session/composer.js";
+import { command, fork, remove, rename } from "../session/session-actions.js";
+import { sessionFacts } from "../session/session-facts.js";
+import { PAGE } from "../session/timeline.js";
+import { Transcript } from "../session/transcript.js";
+import { attempt } from "../ui/dialogs.js";
+import { h, patch } from "../ui/dom.js";
+import { nameOf } from "../ui/format.js";
+import { empty, failure, sessionLink, stateBadge } from "../ui/widgets.js";
 
 const RUNNING = ["streaming", "tool_exec", "awaiting_approval"];
 const MOST_CHILDREN = 20;

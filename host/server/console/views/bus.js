@@ -1,10 +1,10 @@
 // The live bus. Every event is counted, but only the newest are kept, and only those are parsed.
 
-import { batched, h, patch } from "./dom.js";
-import { clock, counted, oneLine, whole } from "./format.js";
-import { busHref } from "./routes.js";
-import { follow } from "./stream.js";
-import { empty, heading, sessionLink } from "./widgets.js";
+import { follow } from "../client/stream.js";
+import { batched, h, patch } from "../ui/dom.js";
+import { clock, counted, oneLine, whole } from "../ui/format.js";
+import { busHref } from "../ui/routes.js";
+import { empty, heading, sessionLink } from "../ui/widgets.js";
 
 const KEPT = 200;
 const BUSY_RATE = 100; // events a second; past it, rows would change faster than anyone reads
