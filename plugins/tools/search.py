@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from greenroom.actors import Context, ToolError
 
@@ -75,7 +76,7 @@ class Search:
             glob: Only files with such a name, such as `*.py`.
         """
         try:
-            wanted = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+            wanted = re.compile(normalize("NFC", pattern), re.IGNORECASE if ignore_case else 0)
         except (re.error, OverflowError, RecursionError) as error:
             raise ToolError(f"The pattern is not a regular expression: {error}.") from None
         workspace = Workspace(context, self.store)
@@ -113,7 +114,8 @@ class Search:
             try:
                 for number, line in enumerate(encoding.lines(file, SAMPLE), 1):
                     invalid = invalid or (number if line.invalid else None)
-                    if found := wanted.search(text := line.text.removesuffix("\n")):
+                    text = normalize("NFC", line.text.removesuffix("\n"))  # as for the pattern
+                    if found := wanted.search(text):
                         start = max(0, found.start() - _SHOWN // 3) if len(text) > _SHOWN else 0
                         before, after = "…" * (start > 0), "…" * (start + _SHOWN < len(text))
                         yield f"{name}:{number}:{before}{text[start : start + _SHOWN]}{after}"

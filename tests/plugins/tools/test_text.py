@@ -81,3 +81,9 @@ async def test_a_search_bounds_its_notes_and_names_a_binary_that_it_was_given(ca
     lines = (await call.ok("grep", pattern="tea")).splitlines()
     assert lines[10:] == [f"[09: {LEGACY}]", "[2 more files are not valid UTF-8]"]
     assert "binary" in await call.error("grep", pattern="ELF", path="program")
+
+
+@pytest.mark.parametrize("pattern", ["café", "cafe\u0301"])
+async def test_a_search_finds_an_accent_whether_or_not_it_is_composed(call, work, pattern):
+    (work / "f").write_bytes("café\ncafe\u0301\n".encode())
+    assert await call.ok("grep", pattern=pattern) == "f:1:café\nf:2:café"
