@@ -54,17 +54,17 @@ class Skills(Plugin):
     def __init__(self, folders: Folder | Iterable[Folder] = ()) -> None:
         given = [folders] if isinstance(folders, (str, os.PathLike)) else folders
         self._folders = [Path(os.path.expanduser(folder)) for folder in given]
-        self._shelf = _Shelf()
+        self._toolset = _SkillTools()
         self.problems: dict[str, str] = {}
-        """Why a file or folder was passed over, by its path."""
+        """Why a file or folder was skipped, by its path."""
 
     def provides(self) -> Iterable[object]:
-        return [self._shelf]
+        return [self._toolset]
 
     async def start(self, runtime: Any) -> None:
         self.problems = {}
         skills = await asyncio.to_thread(self._find, runtime.workspace)
-        self._shelf.stock(skills, runtime.store_path)
+        self._toolset.update(skills, runtime.store_path)
 
     def _find(self, workspace: Path) -> dict[str, "_Skill"]:
         roots = [workspace / each for each in _IN_WORKSPACE if os.path.isdir(workspace / each)]
@@ -74,18 +74,18 @@ class Skills(Plugin):
             try:
                 skill = _Skill.read(file)
             except ToolError as error:
-                self._pass_over(file, str(error))
+                self._skip(file, str(error))
                 continue
             first = skills.setdefault(skill.name, skill)
             if first.folder != skill.folder:
-                self._pass_over(file, f"the skill in {first.folder} has the same name")
+                self._skip(file, f"the skill in {first.folder} has the same name")
         return skills
 
     def _skill_files(self, folder: Path, depth: int) -> Iterator[Path]:
         try:
             entries = sorted(folder.iterdir())
         except OSError as error:
-            self._pass_over(folder, str(error.strerror))
+            self._skip(folder, str(error.strerror))
             return
         if own := [entry for entry in entries if entry.name.lower() == "skill.md"]:
             yield own[0]
@@ -94,7 +94,7 @@ class Skills(Plugin):
                 if _is_listed(entry.name) and os.path.isdir(entry):
                     yield from self._skill_files(entry, depth - 1)
 
-    def _pass_over(self, path: Path, reason: str) -> None:
+    def _skip(self, path: Path, reason: str) -> None:
         self.problems[str(path)] = reason
         log.warning("skill not loaded", path=str(path), reason=reason)
 
@@ -135,7 +135,7 @@ class _Skill(Struct, frozen=True):
                     yield path
 
 
-class _Shelf(Toolset):
+class _SkillTools(Toolset):
     name = "skills"
 
     def __init__(self) -> None:
@@ -145,7 +145,7 @@ class _Shelf(Toolset):
     def __repr__(self) -> str:
         return "<toolset skills>"
 
-    def stock(self, skills: dict[str, _Skill], store: Path | None) -> None:
+    def update(self, skills: dict[str, _Skill], store: Path | None) -> None:
         @tool(idempotent=True)
         def load_skill(name: str, file: str = "") -> str | Image:
             """Read the instructions of a skill, or one of the files that come with it.
@@ -179,7 +179,7 @@ def _is_listed(name: str) -> bool:
 
 
 def _inside(folder: Path, name: str) -> Path:
-    """An ordinary file of readable size that is within `folder` after links are followed."""
+    """Resolve `name` to a small regular file within `folder`, or raise `ToolError`."""
     path = Path(os.path.realpath(folder / name.replace("\0", "\ufffd")))
     if not path.is_relative_to(folder):
         raise ToolError(f"{name!r:.200} leads out of the skill's folder")
@@ -202,7 +202,7 @@ def _text(path: Path) -> str:
 
 
 def _fields(header: str) -> Iterator[tuple[str, str]]:
-    """The header's texts. Many a header is not quite YAML, so each field has a second chance."""
+    """The header's text fields. Many headers are invalid YAML, so fields are also read singly."""
     whole = _yaml_texts(header)
     yield from whole.items()
     for field in _FIELD.finditer(header):

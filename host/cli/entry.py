@@ -1,4 +1,4 @@
-"""The tree of commands, and how each way of ending becomes one line and an exit code."""
+"""Registers the commands, and turns each exception into a message and an exit code."""
 
 import os
 import sys
@@ -13,18 +13,18 @@ from .commands.chat import chat
 from .commands.plugins import plugins
 from .commands.run import run
 from .commands.serve import serve
-from .commands.sessions_edit import EDITING
-from .commands.sessions_read import BROWSING
+from .commands.sessions_edit import EDIT_COMMANDS
+from .commands.sessions_read import READ_COMMANDS
 from .commands.store import check, migrate, repair
 from .commands.tail import tail
 from .config import flags
-from .exits import BROKEN_PIPE, FAILED, INTERRUPTED, MISUSED, OK, Terminated
+from .exits import BROKEN_PIPE, FAILED, INTERRUPTED, OK, USAGE_ERROR, Terminated
 from .ui import terminal
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="greenroom", message="greenroom %(version)s")
-@flags.everywhere
+@flags.common
 def greenroom() -> None:
     """Host LLM agent sessions that survive any crash.
 
@@ -32,8 +32,8 @@ def greenroom() -> None:
     """
 
 
-@greenroom.group(commands=[*BROWSING, *EDITING])
-@flags.everywhere
+@greenroom.group(commands=[*READ_COMMANDS, *EDIT_COMMANDS])
+@flags.common
 def sessions() -> None:
     """List, read and change sessions.
 
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:
-        # Python flushes both streams as it exits, and would complain of them.
+        # Python flushes both streams as it exits, and would report the broken pipe.
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return BROKEN_PIPE
@@ -67,11 +67,11 @@ def _dispatch(arguments: list[str]) -> int:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as bare:
         terminal.out(bare.format_message())
-        return MISUSED
+        return USAGE_ERROR
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "greenroom"
-        terminal.complain(f"{error.format_message()} (see `{command} --help`)")
-        return MISUSED
+        terminal.print_error(f"{error.format_message()} (see `{command} --help`)")
+        return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
     except Terminated as ended:
@@ -80,7 +80,7 @@ def _dispatch(arguments: list[str]) -> int:
         raise
     except StoreLocked as error:
         hint = "if it is `greenroom serve`, reach it with --url or greenroom.connect(url)"
-        terminal.complain(str(error) if "--url" in str(error) else f"{error}; {hint}")
+        terminal.print_error(str(error) if "--url" in str(error) else f"{error}; {hint}")
     except (GreenroomError, OSError) as error:
-        terminal.complain(terminal.explain(error))
+        terminal.print_error(terminal.explain(error))
     return FAILED

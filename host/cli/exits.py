@@ -1,4 +1,4 @@
-"""Exit codes, and the signals and races that end a wait."""
+"""Exit codes, the exceptions that end a command, and signal handling."""
 
 import asyncio
 import signal
@@ -10,12 +10,12 @@ from greenroom import GreenroomError
 
 T = TypeVar("T")
 
-OK, FAILED, MISUSED, AWAITING_APPROVAL = 0, 1, 2, 3
+OK, FAILED, USAGE_ERROR, AWAITING_APPROVAL = 0, 1, 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 128 + signal.SIGPIPE
 
 
-class Mistake(GreenroomError):
-    """The command cannot work as it was given. The text says what to change."""
+class CommandError(GreenroomError):
+    """The command's arguments or settings are wrong. The message says what to change."""
 
 
 class Interrupted(Exception):
@@ -23,15 +23,15 @@ class Interrupted(Exception):
 
 
 class Terminated(Exception):
-    """A signal ended the command, in good order."""
+    """SIGTERM or SIGHUP ended the command, after a clean shutdown."""
 
     def __init__(self, number: int) -> None:
         self.exit_code = 128 + number
 
 
 @contextmanager
-def catching(number: int, callback: Callable[[], object]) -> Iterator[None]:
-    """Call back on the loop at the first such signal. A second one has its usual effect."""
+def on_signal(number: int, callback: Callable[[], object]) -> Iterator[None]:
+    """Run `callback` on the loop at the first signal. A second gets the previous handler."""
     loop = asyncio.get_running_loop()
 
     def handle(*_: object) -> None:
@@ -55,15 +55,15 @@ async def until_terminated(work: Coroutine[Any, Any, T]) -> T:
         raise Terminated(await signals.get())
 
     with (
-        catching(signal.SIGTERM, lambda: signals.put_nowait(signal.SIGTERM)),
-        catching(signal.SIGHUP, lambda: signals.put_nowait(signal.SIGHUP)),
+        on_signal(signal.SIGTERM, lambda: signals.put_nowait(signal.SIGTERM)),
+        on_signal(signal.SIGHUP, lambda: signals.put_nowait(signal.SIGHUP)),
     ):
-        return await first(work, terminated())
+        return await race(work, terminated())
 
 
-async def first(*rivals: Coroutine[Any, Any, T]) -> T:
-    """The outcome of the first to end. The others are cancelled, and have ended on return."""
-    tasks = [asyncio.create_task(rival) for rival in rivals]
+async def race(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """Return or raise as the first to finish does, after cancelling and awaiting the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

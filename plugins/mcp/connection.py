@@ -25,10 +25,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from greenroom.actors import Image, OutcomeUnknown, ToolError, ToolOutput
 
 from .config import Program, Remote, Server
-from .tools import Offer
+from .tools import ListedTool
 
-_TETHER = str(Path(__file__).with_name("tether.py"))
-_LAST_WORDS = 1000  # bytes of stderr
+_LAUNCHER = str(Path(__file__).with_name("launcher.py"))
+_STDERR_TAIL = 1000  # bytes of stderr
 _PROBE_SECONDS = 5.0
 _LISTEN_AGAIN_SECONDS = 5.0
 _MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -43,48 +43,50 @@ _NO_ANSWER = (
 )
 
 
-class Lost(Exception):
+class ConnectionLost(Exception):
     """The server is gone or does not answer. The text holds no secret and no message content."""
 
 
 class Connection:
     def __init__(
-        self, server: Server, timeout: float, on_offer: Callable[[list[Offer], str], None]
+        self, server: Server, timeout: float, on_tools: Callable[[list[ListedTool], str], None]
     ) -> None:
         self.open = False
         self._server = server
         self._timeout = timeout
-        self._on_offer = on_offer
+        self._on_tools = on_tools
         self._client: Client
-        self._stderr = _Tail(lambda: self._lose("its process ended"))
+        self._stderr = _Tail(lambda: self._mark_lost("its process ended"))
         self._changed = asyncio.Event()
         self._why_lost = ""
         self._was_called = False
 
     async def run(self, start_timeout: float) -> NoReturn:
-        """Connect, and tell `on_offer` of the tools and instructions whenever they change."""
+        """Connect, and call `on_tools` at each change of tools. Ends with `ConnectionLost`."""
         starting = asyncio.timeout(start_timeout)
         try:
             async with starting, self._connected():
-                offers = await self._offers()
+                listing = await self._list_tools()
                 starting.reschedule(None)
                 self.open = not self._why_lost
                 try:
-                    await self._follow(offers)
+                    await self._watch_tools(listing)
                 finally:
                     self.open = False
         except Exception as error:
-            self._lose(_describe(error, self._was_called))
+            self._mark_lost(_describe(error, self._was_called))
         if starting.expired():
             self._why_lost = f"it did not answer in {start_timeout:g} s"
         # Once it has been called, a server may print what it was sent.
         said = "" if self._was_called else self._stderr.text
-        raise Lost(self._server.redact(f"{self._why_lost}: {said}" if said else self._why_lost))
+        raise ConnectionLost(
+            self._server.redact(f"{self._why_lost}: {said}" if said else self._why_lost)
+        )
 
     async def call(
         self, name: str, arguments: dict[str, Any], show: Callable[[str], None]
     ) -> ToolOutput:
-        """Raises `Lost` only if the server is known to have left the call undone."""
+        """Raises `ConnectionLost` if the call did not run, and `OutcomeUnknown` if it may have."""
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             show(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
@@ -97,11 +99,11 @@ class Connection:
             await self._probe()
             raise self._unknown(f"gave no answer in {self._timeout:g} s") from None
         except ConnectionClosedError:
-            self._lose("the connection closed")
+            self._mark_lost("the connection closed")
             raise self._unknown("was lost during the call") from None
         except SessionNotFoundError:
-            self._lose("it has forgotten our session")
-            raise Lost(self._why_lost) from None
+            self._mark_lost("it has forgotten our session")
+            raise ConnectionLost(self._why_lost) from None
         except MCPError as error:
             # Not every server that has forgotten a session says so. Listing its tools will tell.
             if isinstance(self._server.place, Remote):
@@ -119,19 +121,19 @@ class Connection:
             "The call may have taken effect."
         )
 
-    def _lose(self, why: str) -> None:
+    def _mark_lost(self, why: str) -> None:
         self.open = False
         self._why_lost = self._why_lost or why
         self._changed.set()
 
     async def _probe(self) -> None:
-        """Tell a slow call from a hung server. Not every version of the protocol has a ping."""
+        """Mark the connection lost if the server hangs. Not every protocol version has a ping."""
         try:
             async with asyncio.timeout(min(self._timeout, _PROBE_SECONDS)):
                 if self.open:
                     await self._client.list_tools()
         except (TimeoutError, MCPError):
-            self._lose("it stopped answering")
+            self._mark_lost("it stopped answering")
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
@@ -145,22 +147,22 @@ class Connection:
         async with client as self._client:
             yield
 
-    async def _follow(self, offers: list[Offer]) -> None:
+    async def _watch_tools(self, listing: list[ListedTool]) -> None:
         listening = asyncio.create_task(self._listen())
         try:
             while not self._why_lost:
-                self._on_offer(offers, self._client.instructions or "")
+                self._on_tools(listing, self._client.instructions or "")
                 await self._changed.wait()
                 self._changed.clear()
                 if not self._why_lost:
                     async with asyncio.timeout(self._timeout):
-                        offers = await self._offers()
+                        listing = await self._list_tools()
         finally:
             listening.cancel()
             await asyncio.wait([listening])
 
     async def _listen(self) -> None:
-        """Newer servers tell of changed tools only those who ask."""
+        """Subscribe to tool changes, which newer servers send only on request."""
         tools = self._client.server_capabilities.tools
         with suppress(ListenNotSupportedError, MCPError):
             while tools and tools.list_changed:
@@ -172,10 +174,10 @@ class Connection:
                 self._changed.set()
                 await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
 
-    async def _offers(self) -> list[Offer]:
+    async def _list_tools(self) -> list[ListedTool]:
         if self._client.server_capabilities.tools is None:
             return []
-        offers: list[Offer] = []
+        listing: list[ListedTool] = []
         cursor, seen = None, set[str | None]()
         while cursor not in seen:
             seen.add(cursor)
@@ -184,8 +186,8 @@ class Connection:
             for each in page.tools:
                 read_only = bool(each.annotations and each.annotations.read_only_hint)
                 description = each.description or each.title or ""
-                offers.append(Offer(each.name, description, each.input_schema, read_only))
-        return offers
+                listing.append(ListedTool(each.name, description, each.input_schema, read_only))
+        return listing
 
 
 class _Tail(asyncio.Protocol):
@@ -201,8 +203,8 @@ class _Tail(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._kept += data
-        if len(self._kept) > _LAST_WORDS:  # less the first word: half a secret would not be hidden
-            self._kept = b" ".join(self._kept[-_LAST_WORDS:].split(maxsplit=1)[1:])
+        if len(self._kept) > _STDERR_TAIL:  # drop the first word: half a secret is not redacted
+            self._kept = b" ".join(self._kept[-_STDERR_TAIL:].split(maxsplit=1)[1:])
 
     def eof_received(self) -> None:
         self._on_end()
@@ -211,7 +213,7 @@ class _Tail(asyncio.Protocol):
 @asynccontextmanager
 async def _stdio(program: Program, stderr: _Tail) -> AsyncIterator[Any]:
     """The client gives the process only HOME, PATH and a few like them, beside `env`."""
-    arguments = ["-I", "-S", _TETHER, str(os.getpid()), *program.command]
+    arguments = ["-I", "-S", _LAUNCHER, str(os.getpid()), *program.command]
     server = StdioServerParameters(
         command=sys.executable, args=arguments, env=program.env, cwd=program.cwd
     )
@@ -250,7 +252,7 @@ async def _http(remote: Remote) -> AsyncIterator[Any]:
             yield streams
     except Exception:
         if statuses and statuses[0] >= 400:  # the client's own error leaves this out
-            raise Lost(f"it answered with HTTP status {statuses[0]}") from None
+            raise ConnectionLost(f"it answered with HTTP status {statuses[0]}") from None
         raise
 
 
@@ -259,7 +261,7 @@ def _describe(error: BaseException, may_quote_content: bool) -> str:
         error = error.exceptions[0]
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
-    if isinstance(error, Lost):
+    if isinstance(error, ConnectionLost):
         return str(error)
     if may_quote_content:
         return type(error).__name__

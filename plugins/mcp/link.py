@@ -1,4 +1,4 @@
-"""The supervised actor of one server, and the link to it that outlives its restarts."""
+"""The supervised actor of one server, and a handle on it that stays valid across restarts."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,15 +12,15 @@ from greenroom.bus import Log
 from greenroom.kernel import ActorFailed, LoopActor, Policy, ask
 
 from .config import Program, Server
-from .connection import Connection, Lost
-from .tools import Offer, ServerTools
+from .connection import Connection, ConnectionLost
+from .tools import ListedTool, ServerTools
 
 log = Log("greenroom.mcp")
 
-_TRIES = 3  # a session that the server has forgotten, its actor on the way out, and the next one
-_FOR_A_PROGRAM = Policy(max_restarts=5, within=300.0, backoff=0.25, max_backoff=30.0)
+_TRIES = 3  # an expired session, then its stopping actor, then the restarted actor
+_STDIO_POLICY = Policy(max_restarts=5, within=300.0, backoff=0.25, max_backoff=30.0)
 # Trying an address again costs nothing, and an outage there may be of any length.
-_FOR_A_REMOTE = Policy(max_restarts=None, within=300.0, backoff=0.25, max_backoff=30.0)
+_HTTP_POLICY = Policy(max_restarts=None, within=300.0, backoff=0.25, max_backoff=30.0)
 
 
 class Link:
@@ -37,14 +37,14 @@ class Link:
         self._tried = asyncio.Event()
 
     async def start(self, runtime: Any, policy: Policy | None) -> None:
-        """Return once the first attempt to connect is over, whatever came of it."""
-        usual = _FOR_A_PROGRAM if isinstance(self.server.place, Program) else _FOR_A_REMOTE
+        """Return once the first attempt to connect has succeeded or failed."""
+        usual = _STDIO_POLICY if isinstance(self.server.place, Program) else _HTTP_POLICY
         name = f"mcp:{self.server.name}"
         self._ref = await runtime.spawn(ServerActor, self, name=name, policy=policy or usual)
         await self._tried.wait()
 
-    def offered(self, offers: list[Offer], instructions: str) -> None:
-        self._toolset.update(self._call, offers, instructions)
+    def connected(self, listing: list[ListedTool], instructions: str) -> None:
+        self._toolset.update(self._call, listing, instructions)
         self.problem = None
         self._tried.set()
 
@@ -60,7 +60,7 @@ class Link:
         clock = asyncio.get_running_loop().time
         deadline = clock() + self.start_timeout
         for _ in range(_TRIES):
-            with suppress(ActorFailed, Lost, TimeoutError):
+            with suppress(ActorFailed, ConnectionLost, TimeoutError):
                 connection: Connection = await ask(self._ref, "connection", deadline - clock())
                 if connection.open:
                     return await connection.call(name, arguments, progress)
@@ -74,26 +74,26 @@ class ServerActor(LoopActor):
     def __init__(self, link: Link) -> None:
         super().__init__()
         self._link = link
-        self._offered = asyncio.Event()
-        self._connection = Connection(link.server, link.timeout, self._on_offer)
+        self._listed = asyncio.Event()
+        self._connection = Connection(link.server, link.timeout, self._on_tools)
 
     def on_start(self) -> None:
-        self.create_task(self._hold())
+        self.create_task(self._run_connection())
 
     async def on_receive(self, message: object) -> Connection:
         while not self._connection.open:
-            self._offered.clear()
-            await self._offered.wait()
+            self._listed.clear()
+            await self._listed.wait()
         return self._connection
 
-    def _on_offer(self, offers: list[Offer], instructions: str) -> None:
-        self._link.offered(offers, instructions)
-        self._offered.set()
+    def _on_tools(self, listing: list[ListedTool], instructions: str) -> None:
+        self._link.connected(listing, instructions)
+        self._listed.set()
 
-    async def _hold(self) -> None:
+    async def _run_connection(self) -> None:
         try:
             await self._connection.run(self._link.start_timeout)
-        except Lost as lost:
+        except ConnectionLost as lost:
             if self.actor_inbox.actor is self:
                 self._link.failed(str(lost))
                 self.actor_inbox.end(None)  # restarted as after a failure, but not logged as a bug

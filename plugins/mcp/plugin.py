@@ -11,7 +11,7 @@ from greenroom.bus import InvalidArgument, Log
 from greenroom.kernel import Plugin, PluginError, Policy
 
 from .config import read_entry, read_file
-from .tools import ServerTools, Trust
+from .tools import ApprovalRules, ServerTools
 
 if TYPE_CHECKING:
     from .link import Link
@@ -63,10 +63,10 @@ class Mcp(Plugin):
             raise InvalidArgument(
                 f"timeouts must be positive, and start_timeout at most {_LONGEST_START:g}"
             )
-        trust = Trust(approval, [allow] if isinstance(allow, str) else [*allow])
+        rules = ApprovalRules(approval, [allow] if isinstance(allow, str) else [*allow])
         self.name = name
         self._entries = dict(servers)
-        self._toolsets = {server: ServerTools(server, trust) for server in servers}
+        self._toolsets = {server: ServerTools(server, rules) for server in servers}
         self._timeouts = (timeout, start_timeout)
         self._supervision = supervision
         self._links: list[Link] = []

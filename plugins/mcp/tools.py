@@ -16,7 +16,7 @@ _LONGEST_NAME = 64
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
-class Offer(Struct, frozen=True):
+class ListedTool(Struct, frozen=True):
     """A tool as its server describes it."""
 
     name: str
@@ -25,18 +25,18 @@ class Offer(Struct, frozen=True):
     read_only: bool
 
 
-class Trust(Struct, frozen=True):
+class ApprovalRules(Struct, frozen=True):
     """See `approval` and `allow` of `Mcp`."""
 
     approval: bool | Literal["writes"]
     allow: Sequence[str]
 
-    def believes_read_only(self, offer: Offer) -> bool:
-        return offer.read_only and self.approval is not True
+    def is_read_only(self, listed: ListedTool) -> bool:
+        return listed.read_only and self.approval is not True
 
-    def needs_approval(self, offer: Offer, *names: str) -> bool:
+    def needs_approval(self, listed: ListedTool, *names: str) -> bool:
         allowed = any(fnmatchcase(name, pattern) for name in names for pattern in self.allow)
-        return bool(self.approval) and not (allowed or self.believes_read_only(offer))
+        return bool(self.approval) and not (allowed or self.is_read_only(listed))
 
 
 def safe_name(server: str, tool: str) -> str:
@@ -55,39 +55,39 @@ def safe_name(server: str, tool: str) -> str:
 class McpTool(Tool):
     interruptible = False  # a server is told of a cancellation, and is free to ignore it
 
-    def __init__(self, server: str, offer: Offer, trust: Trust, call: Call) -> None:
-        name = safe_name(server, offer.name)
-        parameters = {"type": "object", "properties": {}, **offer.parameters}
+    def __init__(self, server: str, listed: ListedTool, rules: ApprovalRules, call: Call) -> None:
+        name = safe_name(server, listed.name)
+        parameters = {"type": "object", "properties": {}, **listed.parameters}
         super().__init__(
-            ToolSpec(name, offer.description, parameters),
-            approval=trust.needs_approval(offer, name, f"{server}__{offer.name}"),
-            idempotent=trust.believes_read_only(offer),
-            timeout=None,  # the connection keeps the time, since it must learn of a hang
+            ToolSpec(name, listed.description, parameters),
+            approval=rules.needs_approval(listed, name, f"{server}__{listed.name}"),
+            idempotent=rules.is_read_only(listed),
+            timeout=None,  # the connection applies the timeout, so that it notices a hang
         )
-        self.offer = offer
+        self.listed = listed
         self._call = call
 
     async def run(self, arguments: Any, context: Context[Any]) -> ToolOutput:
-        return await self._call(self.offer.name, arguments, context.progress)
+        return await self._call(self.listed.name, arguments, context.progress)
 
 
 class ServerTools(Toolset):
     """The tools that a server last offered. They stay while it restarts."""
 
-    def __init__(self, name: str, trust: Trust) -> None:
+    def __init__(self, name: str, rules: ApprovalRules) -> None:
         self.name = name
-        self._trust = trust
+        self._rules = rules
         self._tools: list[McpTool] = []
         self._instructions = ""
 
     def __repr__(self) -> str:
         return f"<toolset {self.name}>"
 
-    def update(self, call: Call, offers: list[Offer], instructions: str) -> None:
-        known = {tool.offer.name: tool for tool in self._tools if tool.offer in offers}
+    def update(self, call: Call, listing: list[ListedTool], instructions: str) -> None:
+        known = {tool.listed.name: tool for tool in self._tools if tool.listed in listing}
         self._tools = [
-            known.get(name) or McpTool(self.name, offer, self._trust, call)
-            for name, offer in {offer.name: offer for offer in offers}.items()
+            known.get(name) or McpTool(self.name, listed, self._rules, call)
+            for name, listed in {listed.name: listed for listed in listing}.items()
         ]
         self._instructions = instructions and f"From the MCP server {self.name}:\n{instructions}"
 

@@ -20,18 +20,22 @@ from greenroom.actors import (
 from . import history, schemas
 from .anthropic_reader import AnthropicReader
 from .endpoint import Endpoint
-from .remote import Json, Quirk, RemoteModel, effort, given
+from .remote import Json, Quirk, RemoteModel, effort, without_none
 
 NO_BUDGET = Quirk(r"thinking\.type\.enabled")
 ALWAYS_THINKS = Quirk(r"thinking\.type\.disabled|between_tools")
-NO_FORCED_TOOL = Quirk(r"tool_choice", lasting=False)
+NO_FORCED_TOOL = Quirk(r"tool_choice", permanent=False)
 # Signed thinking is bound to all that came before it, so trimming or new instructions void it.
-STALE_THINKING = Quirk(r"signature.*thinking|thinking.*(cannot be modified|invalid)", lasting=False)
+STALE_THINKING = Quirk(
+    r"signature.*thinking|thinking.*(cannot be modified|invalid)", permanent=False
+)
 # A tool loop that began without thinking, as under another model, must end without it.
-UNTHOUGHT_LOOP = Quirk(r"expected .thinking. or|must start with a thinking block", lasting=False)
-NO_FORMAT = Quirk(r"output_config|output.format|grammar|schema is too", lasting=False)
+LOOP_WITHOUT_THINKING = Quirk(
+    r"expected .thinking. or|must start with a thinking block", permanent=False
+)
+NO_FORMAT = Quirk(r"output_config|output.format|grammar|schema is too", permanent=False)
 
-_MAX_TOKENS = 32_000  # the API insists on a limit, and every current model allows this one
+_MAX_TOKENS = 32_000  # the API requires a limit, and every current model allows this one
 _LEAST_BUDGET = 1024
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -41,7 +45,14 @@ _MOST_IMAGE_BYTES = (5 << 20) * 3 // 4  # the limit is on the base64
 class AnthropicModel(RemoteModel):
     path = "/v1/messages"
     headers = {"anthropic-version": "2023-06-01"}
-    quirks = (NO_BUDGET, ALWAYS_THINKS, NO_FORCED_TOOL, UNTHOUGHT_LOOP, STALE_THINKING, NO_FORMAT)
+    quirks = (
+        NO_BUDGET,
+        ALWAYS_THINKS,
+        NO_FORCED_TOOL,
+        LOOP_WITHOUT_THINKING,
+        STALE_THINKING,
+        NO_FORMAT,
+    )
 
     def __init__(self, model: str, endpoint: Endpoint, *, cache: bool) -> None:
         super().__init__(model, endpoint)
@@ -60,7 +71,9 @@ class AnthropicModel(RemoteModel):
             user_turns = [turn["content"] for turn in turns if turn["role"] == "user"]
             for blocks in filter(None, [system, *user_turns[-2:]]):
                 blocks[-1] |= _CACHED
-        thinking, output = (None, {}) if UNTHOUGHT_LOOP in quirks else _thinking(sampling, quirks)
+        thinking, output = (
+            (None, {}) if LOOP_WITHOUT_THINKING in quirks else _thinking(sampling, quirks)
+        )
         schema = request.output_schema and schemas.strict(request.output_schema)
         # Other servers enforce a format on every token, which leaves no way to call a tool.
         if schema and (self._endpoint.hosted or not request.tools) and NO_FORMAT not in quirks:
@@ -73,7 +86,7 @@ class AnthropicModel(RemoteModel):
             }
             for tool in request.tools
         ]
-        return given(
+        return without_none(
             model=self._model,
             stream=True,
             max_tokens=sampling.max_tokens or max(_MAX_TOKENS, (sampling.thinking or 0) + 8192),
@@ -91,13 +104,15 @@ class AnthropicModel(RemoteModel):
 
 def _acceptable(request: ModelRequest, quirks: frozenset[Quirk]) -> ModelRequest:
     if NO_FORCED_TOOL in quirks and request.tool_choice != "none":
-        request = history.tool_choice_in_words(request)
+        request = history.tool_choice_in_prompt(request)
     messages = request.messages
-    if quirks & {STALE_THINKING, UNTHOUGHT_LOOP}:
+    if quirks & {STALE_THINKING, LOOP_WITHOUT_THINKING}:
         messages = history.without_reasoning(messages)
     if not (request.tools or request.sampling.extra.get("tools")):
-        messages = history.tools_in_words(messages)
-    return history.alternating(history.schema_in_words(structs.replace(request, messages=messages)))
+        messages = history.tools_as_text(messages)
+    return history.alternating(
+        history.schema_in_prompt(structs.replace(request, messages=messages))
+    )
 
 
 def _thinking(sampling: Sampling, quirks: frozenset[Quirk]) -> tuple[Json | None, Json]:
@@ -126,7 +141,7 @@ def _turns(messages: Sequence[Message]) -> list[Json]:
         role = "assistant" if message.role == "assistant" else "user"
         if result := message.result:
             content = _text(message.text) + [_image(image) for image in message.images]
-            block = given(
+            block = without_none(
                 type="tool_result",
                 tool_use_id=history.call_id(result.call_id),
                 content=content or _text("(no output)"),
@@ -136,7 +151,7 @@ def _turns(messages: Sequence[Message]) -> list[Json]:
         else:
             blocks = [block for part in message.parts for block in _blocks(part, role)]
             while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):
-                blocks.pop()  # the API refuses a turn that ends in thought
+                blocks.pop()  # the API refuses a turn that ends in a thinking block
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         else:
@@ -168,7 +183,7 @@ def _text(text: str) -> list[Json]:
 
 
 def _image(image: Image) -> Json:
-    # Sending it only to be refused would cost every later request the other earlier images too.
+    # If the server rejected this image, every later request would drop all earlier images.
     if image.media_type not in _IMAGE_TYPES or len(image.data) > _MOST_IMAGE_BYTES:
         return {"type": "text", "text": history.NO_IMAGE.text}
     source = {"type": "base64", "media_type": image.media_type, "data": image.base64()}

@@ -43,7 +43,7 @@ class _Event(Struct, gc=False):
 
 
 _EVENT = msgspec.json.Decoder(_Event)
-_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+_TRUNCATED = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
 
 class _Block(Struct):
@@ -62,7 +62,7 @@ class _Block(Struct):
                 return Reasoning("", {"redacted": data})
             case {"type": "tool_use", "name": str() as name}:
                 return tool_call(name, streamed or self.opening.get("input"), cut_off=cut_off)
-        # Anything else, `server_tool_use` above all, is the server's business and is never run.
+        # Anything else, `server_tool_use` above all, is handled by the server and never run here.
         arguments = {"input": tool_call("", streamed).arguments} if streamed else {}
         return ProviderBlock(self.opening | arguments)
 
@@ -129,6 +129,6 @@ class AnthropicReader(Reader):
             raise Failure("the model refused to go on", transient=False)
         if reason == "schema_enforcement_failed":
             raise Failure("the server could not keep the answer to its schema")
-        truncated = reason in _CUT_SHORT
+        truncated = reason in _TRUNCATED
         parts = [block.part(truncated and block is self._blocks[-1]) for block in self._blocks]
         return ModelReply([part for part in parts if part is not None], truncated)

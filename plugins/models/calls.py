@@ -1,4 +1,4 @@
-"""JSON and tool calls from what a model wrote, which need not be valid."""
+"""Parses JSON and tool calls leniently, since a model's output may be invalid."""
 
 import json
 import re
@@ -18,10 +18,10 @@ def write_json(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return _mended(value)
+        return _encode_leniently(value)
 
 
-def _mended(value: object) -> bytes:
+def _encode_leniently(value: object) -> bytes:
     text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     return _SURROGATE.sub("\ufffd", text).encode()
 
@@ -37,13 +37,13 @@ def read_json(text: str | bytes) -> Any:
             return msgspec.json.decode(text)
         except ValueError:
             loose = text if isinstance(text, str) else text.decode(errors="replace")
-            return msgspec.json.decode(_mended(json.loads(loose, strict=False)))
+            return msgspec.json.decode(_encode_leniently(json.loads(loose, strict=False)))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
 
 
 def read_struct(decoder: msgspec.json.Decoder[T], payload: bytes) -> T:
-    """As tolerant as `read_json`, and as fast as the decoder when the payload is sound."""
+    """As tolerant as `read_json`, and as fast as the decoder when the payload is valid."""
     try:
         return decoder.decode(payload)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""One provider's server: its connections, its slots, its secrets, and single attempts at it."""
+"""Sends single requests to a provider's server, within its concurrency limit and timeouts."""
 
 import asyncio
 import io
@@ -47,7 +47,7 @@ class Endpoint:
         self.settings = settings
         self.url = _checked(url, settings.name)
         self.hosted = self.url.host == URL(settings.hosted_url).host
-        """It is the server of the company whose API this is."""
+        """Whether it is the vendor's own server, rather than a compatible one."""
         self._headers = dict(headers)
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise InvalidArgument(
@@ -55,7 +55,7 @@ class Endpoint:
             )
         self._proxy = _proxy_for(self.url)
         self._secrets = _secrets_in(headers, self.url, self._proxy or URL())
-        self._slot_count = min(settings.max_concurrent, _sockets_to_spare())
+        self._slot_count = min(settings.max_concurrent, _socket_limit())
         self._slots = asyncio.Semaphore(self._slot_count)
         self._session: aiohttp.ClientSession | None = None
 
@@ -70,7 +70,7 @@ class Endpoint:
             await session.close()
 
     async def stream(self, path: str, headers: Mapping[str, str], body: bytes, to: Reader) -> None:
-        """Make one attempt, holding a slot for as long as it lasts. It raises only `Failure`."""
+        """Wait for a free slot, send one request and stream the reply. Raises only `Failure`."""
         seconds = self.settings.stall_timeout
         async with self._slots:
             try:
@@ -78,12 +78,12 @@ class Endpoint:
                     asyncio.timeout(seconds) as watchdog,
                     await self._post(path, headers, body) as response,
                 ):
-                    await _pump(response.content, to, watchdog, seconds)
+                    await _read_stream(response.content, to, watchdog, seconds)
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 raise self._explain(error) from None
 
     async def fetch(self, path: str, body: bytes) -> bytes:
-        """Ask for a small document that needs no model to run. It raises only `Failure`."""
+        """Fetch a small document, such as model metadata, without a slot. Raises only `Failure`."""
         try:
             async with (
                 asyncio.timeout(self.settings.connect_timeout),
@@ -134,7 +134,7 @@ class Endpoint:
         return Failure(f"the connection to {server} broke ({type(error).__name__})")
 
 
-async def _pump(
+async def _read_stream(
     body: aiohttp.StreamReader, reader: Reader, watchdog: asyncio.Timeout, seconds: float
 ) -> None:
     clock = asyncio.get_running_loop().time
@@ -177,7 +177,7 @@ def _checked(address: str, provider: str) -> URL:
 
 
 def _proxy_for(url: URL) -> URL | None:
-    """The usual variables, read once: aiohttp's `trust_env` reads them on a thread each time."""
+    """Read the proxy variables once. aiohttp's `trust_env` uses a thread for each request."""
     host = url.host or ""
     proxy = getproxies().get(url.scheme)
     if not proxy or re.fullmatch(r"localhost|::1|127[.\d]+", host) or proxy_bypass(host):
@@ -198,7 +198,7 @@ def _secrets_in(headers: Mapping[str, str], *urls: URL) -> re.Pattern[str]:
     return re.compile("|".join([*patterns, half_hidden]))
 
 
-def _sockets_to_spare() -> int:
+def _socket_limit() -> int:
     """Requests must not take the file descriptors that the journal needs."""
     if sys.platform == "win32":
         return sys.maxsize

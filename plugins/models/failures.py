@@ -1,4 +1,4 @@
-"""What a failed attempt means: whether to try again, and whether the prompt was too long."""
+"""Classifies a failed request: whether to retry it, and whether the prompt was too long."""
 
 import re
 import time
@@ -62,7 +62,7 @@ def stream_failure(error: object) -> Failure:
     fields = error if isinstance(error, dict) else {}
     codes = [str(fields.get(key)) for key in ("status_code", "code")]
     status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    if "tool_use_failed" in codes:  # the server disliked what its model wrote; it may do better
+    if "tool_use_failed" in codes:  # the model wrote an invalid call, and a retry may succeed
         transient = True
     else:
         transient = _is_transient(status) if status else not _REQUEST_AT_FAULT.search(whole)

@@ -22,7 +22,7 @@ from .calls import write_json
 
 NO_IMAGE = Text("\n(An image is left out, because you cannot take it.)")
 
-_GO_ON = Message("user", (Text("(Continue.)"),))
+_CONTINUE = Message("user", (Text("(Continue.)"),))
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -38,7 +38,7 @@ def seen_by(model: str, messages: Sequence[Message]) -> list[Message]:
                 public = [part for part in message.parts if isinstance(part, (Text, ToolCall))]
                 message = Message("assistant", tuple(map(_without_provider_data, public)))
         seen.append(message)
-    return seen or [_GO_ON]
+    return seen or [_CONTINUE]
 
 
 def _without_provider_data(part: Part) -> Part:
@@ -60,21 +60,21 @@ def without_images(messages: Sequence[Message]) -> list[Message]:
 
 
 def alternating(request: ModelRequest) -> ModelRequest:
-    """For strict servers: no system messages, no speaker twice running, the user first and last."""
+    """For strict servers: no system messages, roles alternate, the user is first and last."""
     turns: list[Message] = []
     for message in request.messages:
         if message.role == "system":
             if not turns:
-                request = instructed(request, message.text)
+                request = add_instructions(request, message.text)
                 continue
-            message = said("user", f"<system>\n{message.text}\n</system>")
+            message = text_message("user", f"<system>\n{message.text}\n</system>")
         if not turns and message.role == "assistant":
-            turns.append(said("user", "(The conversation begins.)"))
+            turns.append(text_message("user", "(The conversation begins.)"))
         if turns and turns[-1].role == message.role != "tool":
             message = Message(message.role, (*turns.pop().parts, Text("\n\n"), *message.parts))
         turns.append(message)
     if not turns or turns[-1].role == "assistant":
-        turns.append(_GO_ON)
+        turns.append(_CONTINUE)
     return structs.replace(request, messages=turns)
 
 
@@ -92,7 +92,7 @@ def images_after_results(messages: Sequence[Message]) -> list[Message]:
     return moved
 
 
-def tools_in_words(messages: Sequence[Message]) -> list[Message]:
+def tools_as_text(messages: Sequence[Message]) -> list[Message]:
     """For requests that offer no native tools: write calls and results out as text."""
     worded = []
     for message in messages:
@@ -113,45 +113,45 @@ def tools_in_words(messages: Sequence[Message]) -> list[Message]:
     return worded
 
 
-def instructed(request: ModelRequest, more: str) -> ModelRequest:
+def add_instructions(request: ModelRequest, more: str) -> ModelRequest:
     both = "\n\n".join(filter(None, [request.instructions, more]))
     return structs.replace(request, instructions=both)
 
 
-def schema_in_words(request: ModelRequest) -> ModelRequest:
+def schema_in_prompt(request: ModelRequest) -> ModelRequest:
     """Tell the model the output schema. A server that enforces one need not show it."""
     if request.output_schema is None:
         return request
     schema = write_json(request.output_schema).decode()
-    return instructed(
+    return add_instructions(
         request, f"Your final answer must be only JSON that fits this schema:\n{schema}"
     )
 
 
-def tool_choice_in_words(request: ModelRequest) -> ModelRequest:
-    """For models that cannot be made to call a tool: offer only what may be called, and ask."""
+def tool_choice_in_prompt(request: ModelRequest) -> ModelRequest:
+    """For models without `tool_choice`: offer only the allowed tools, and say so in the prompt."""
     choice, tools = request.tool_choice, request.tools
     if choice == "none":
         tools = ()
     elif tools and choice == "required":
-        request = instructed(request, "You must call a tool now.")
+        request = add_instructions(request, "You must call a tool now.")
     elif tools and choice != "auto":
         tools = [tool for tool in tools if tool.name == choice]
-        request = instructed(request, f"You must call the tool {choice} now.")
+        request = add_instructions(request, f"You must call the tool {choice} now.")
     return structs.replace(request, tools=tools, tool_choice="auto")
 
 
-def said(role: Role, text: str) -> Message:
+def text_message(role: Role, text: str) -> Message:
     return Message(role, (Text(text),))
 
 
 def call_id(own: str, *, short: bool = False) -> str:
-    """An id that the server takes. It is the same each time, so that cached prompts still match."""
+    """An id that the server accepts. It is deterministic, so that cached prompts still match."""
     if not short and _SAFE_ID.fullmatch(own):
         return own
     return hashlib.sha256(own.encode(errors="replace")).hexdigest()[: 9 if short else 32]
 
 
 def tool_name(written: str) -> str:
-    """A model can call a name that its server would refuse to be reminded of."""
+    """Sanitise a name: a model can call one that its server rejects in later requests."""
     return _UNSAFE_IN_NAME.sub("_", written)[:64] or "unnamed"

@@ -1,4 +1,4 @@
-"""Ollama's native API. Unlike its other two, this one lets us set the window and keep to it."""
+"""Ollama's native API. Unlike its compatibility APIs, it can set and enforce the context window."""
 
 import asyncio
 import os
@@ -27,9 +27,9 @@ from .endpoint import Endpoint, Reader
 from .failures import Failure, stream_failure
 from .framing import Lines
 from .openai import function
-from .remote import NO_IMAGES, Json, Quirk, RemoteModel, given
+from .remote import NO_IMAGES, Json, Quirk, RemoteModel, without_none
 
-_USUAL_WINDOW = 16_384  # a model's longest window can need more memory than its weights
+_DEFAULT_WINDOW = 16_384  # a model's longest window can need more memory than its weights
 
 
 class _Description(Struct):
@@ -50,13 +50,13 @@ class OllamaModel(RemoteModel):
         if not self._described:
             first = not self._describing.locked()
             async with self._describing:
-                # The others take the first one's outcome, or a dead server would hold up each.
+                # Waiters reuse the first caller's result, or each would time out on a dead server.
                 if first or self.context_window is None:
                     await self._describe()
         return await super().generate(request, stream)
 
     async def _describe(self) -> None:
-        """Learn the model's window and abilities. Any fault is for the chat request to report."""
+        """Fetch the context window and capabilities. Errors are left to the chat request."""
         found = _Description()
         with suppress(Failure, ValueError):
             document = await self._endpoint.fetch("/api/show", write_json({"model": self._model}))
@@ -72,25 +72,27 @@ class OllamaModel(RemoteModel):
         return OllamaReader(stream)
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
-        request = history.schema_in_words(history.tool_choice_in_words(request))
+        request = history.schema_in_prompt(history.tool_choice_in_prompt(request))
         sampling = request.sampling
-        system = [history.said("system", request.instructions)] if request.instructions else []
+        system = (
+            [history.text_message("system", request.instructions)] if request.instructions else []
+        )
         # Ollama passes on only the schema keywords that it knows, and `$ref` is not one.
         tools = [
             structs.replace(t, parameters=schemas.inlined(t.parameters)) for t in request.tools
         ]
-        return given(
+        return without_none(
             model=self._model,
             messages=[self._message(message) for message in [*system, *request.messages]],
             stream=True,
-            # Left to itself, Ollama drops the start of a long prompt and says nothing.
+            # By default, Ollama silently drops the start of a long prompt.
             truncate=False,
             shift=False,
             tools=[function(tool) for tool in tools] or None,
             # A format is enforced on every token, which leaves no way to call a tool.
             format=None if tools else request.output_schema,
             think=None if sampling.thinking is None else sampling.thinking > 0,
-            options=given(
+            options=without_none(
                 num_ctx=self.context_window,
                 num_predict=sampling.max_tokens,
                 temperature=sampling.temperature,
@@ -120,7 +122,7 @@ def _window(chosen: int | None, model: _Description) -> int:
     in_modelfile = re.search(r"^num_ctx\s+(\d+)", model.parameters, re.MULTILINE)
     on_server = re.fullmatch(r"\s*(\d+)\s*", os.environ.get("OLLAMA_CONTEXT_LENGTH", ""))
     stated = in_modelfile or on_server
-    window = chosen or (int(stated[1]) if stated else 0) or _USUAL_WINDOW
+    window = chosen or (int(stated[1]) if stated else 0) or _DEFAULT_WINDOW
     info = model.model_info or {}
     longest = info.get(f"{info.get('general.architecture')}.context_length")
     return min(window, longest) if isinstance(longest, int) and longest > 0 else window

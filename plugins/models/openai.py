@@ -18,18 +18,18 @@ from greenroom.actors import (
 from . import history, schemas
 from .calls import write_json
 from .openai_reader import OpenAIReader
-from .remote import Json, Quirk, RemoteModel, effort, given
+from .remote import Json, Quirk, RemoteModel, effort, without_none
 
 NEW_TOKEN_LIMIT = Quirk(r"max_completion_tokens")
 NO_STREAM_OPTIONS = Quirk(r"stream_options")
 TOOLS_OR_EFFORT = Quirk(r"tools with reasoning_effort are not supported")
 NO_EFFORT = Quirk(r"reasoning_effort")
 REASONING_EVERYWHERE = Quirk(r"reasoning_content.*(passed back|missing)|missing.*reasoning_content")
-NO_REASONING = Quirk(r"reasoning(_content|_details)?\b|thought.signature", lasting=False)
+NO_REASONING = Quirk(r"reasoning(_content|_details)?\b|thought.signature", permanent=False)
 SIGNED_CALLS = Quirk(r"missing a .?thought_signature")
 SHORT_IDS = Quirk(r"call id.*length (of )?9")
 STRICT_ROLES = Quirk(r"must alternate|unexpected role|expected last role|system message must be")
-NO_FORMAT = Quirk(r"response_format|json_schema", lasting=False)
+NO_FORMAT = Quirk(r"response_format|json_schema", permanent=False)
 
 # What Google documents as the signature for a call that its model did not write.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -55,9 +55,9 @@ class OpenAIModel(RemoteModel):
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
         sampling, hosted = request.sampling, self._endpoint.hosted
-        body = given(
+        body = without_none(
             model=self._model,
-            messages=_messages(history.schema_in_words(request), quirks),
+            messages=_messages(history.schema_in_prompt(request), quirks),
             stream=True,
             stream_options=None if NO_STREAM_OPTIONS in quirks else {"include_usage": True},
             temperature=sampling.temperature,
@@ -118,7 +118,7 @@ def _messages(request: ModelRequest, quirks: frozenset[Quirk]) -> list[Json]:
             wire.append({"role": "tool", "tool_call_id": call_id, "content": message.text})
         else:
             if strict and wire and wire[-1]["role"] == "tool":
-                wire.append(_assistant(history.said("assistant", "(Noted.)"), quirks))
+                wire.append(_assistant(history.text_message("assistant", "(Noted.)"), quirks))
             wire.append({"role": message.role, "content": _content(message)})
     return wire
 
@@ -164,7 +164,7 @@ def _call(call: ToolCall, quirks: frozenset[Quirk]) -> Json:
     # Never the malformed text: servers parse these arguments, and would refuse every later request.
     arguments = write_json(call.arguments).decode()
     signature = None if NO_REASONING in quirks else call.provider_data.get("extra_content")
-    return given(
+    return without_none(
         id=history.call_id(call.id, short=SHORT_IDS in quirks),
         type="function",
         function={"name": history.tool_name(call.name), "arguments": arguments},

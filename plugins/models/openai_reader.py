@@ -85,7 +85,7 @@ class _Call(Struct):
     arguments: list[str] = []
     provider_data: dict[str, Any] = {}
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
             return False
         try:
@@ -128,31 +128,31 @@ class OpenAIReader(Reader):
 
     def _take_delta(self, delta: _Delta) -> bool:
         if delta.reasoning_content:
-            self._think(delta.reasoning_content, "reasoning_content")
+            self._add_reasoning(delta.reasoning_content, "reasoning_content")
         elif delta.reasoning:
-            self._think(delta.reasoning, "reasoning")
+            self._add_reasoning(delta.reasoning, "reasoning")
         for detail in delta.reasoning_details or ():
             self._add_detail(detail)
         content = delta.content or delta.refusal
         if isinstance(content, str):
-            self._say(content)
+            self._add_text(content)
         elif content:
             for piece in content:
-                self._say(piece.text or piece.refusal or "")
+                self._add_text(piece.text or piece.refusal or "")
                 if isinstance(thinking := piece.thinking, list):
                     thinking = "".join(inner.text or "" for inner in thinking)
-                self._think(thinking or "", "content")
+                self._add_reasoning(thinking or "", "content")
         for call in delta.tool_calls or ():
             self._add_to_call(call)
         thought = delta.reasoning_content or delta.reasoning or delta.reasoning_details
         return bool(content or delta.tool_calls or thought)
 
-    def _say(self, text: str) -> None:
+    def _add_text(self, text: str) -> None:
         if text:
             self._text.append(text)
             self._stream.text(text)
 
-    def _think(self, text: str, field: str) -> None:
+    def _add_reasoning(self, text: str, field: str) -> None:
         if text:
             self._reasoning_field = field
             self._reasoning.append(text)
@@ -199,7 +199,7 @@ class OpenAIReader(Reader):
             return None if delta.id or function.name or not self._calls else self._calls[-1]
         if function.name and call.name not in ("", function.name):
             return call if call.id and not call.arguments else None  # the rest of its name
-        return None if function.name and function.arguments and call.is_whole() else call
+        return None if function.name and function.arguments and call.is_complete() else call
 
     def reply(self) -> ModelReply:
         reason = self._finish_reason
@@ -218,11 +218,13 @@ class OpenAIReader(Reader):
             parts.append(Reasoning("".join(self._reasoning), dict(replay)))
         if self._text:
             parts.append(Text("".join(self._text)))
-        parts += [_whole(call, truncated and call is self._calls[-1]) for call in self._calls]
+        parts += [
+            _finished_call(call, truncated and call is self._calls[-1]) for call in self._calls
+        ]
         return ModelReply(parts, truncated)
 
 
-def _whole(call: _Call, cut_off: bool) -> ToolCall:
+def _finished_call(call: _Call, cut_off: bool) -> ToolCall:
     whole = tool_call(call.name, "".join(call.arguments), cut_off=cut_off)
     return structs.replace(whole, provider_data=call.provider_data)
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
 
 
-class Listing:
-    """One model's entry. It is found by the server's URL, so a look-alike server has none."""
+class PriceEntry:
+    """One model's entry. It is found by the server's URL, so a compatible server has none."""
 
     def __init__(self, url: str, model: str) -> None:
         self._url = url

@@ -40,17 +40,17 @@ To call a tool, write this, once for each call, and then stop:
 Each result will come back in a <tool_response> tag."""
 
 
-async def ask_in_words(
+async def ask_with_prompted_tools(
     ask: Callable[[ModelRequest, ModelStream], Awaitable[ModelReply]],
     request: ModelRequest,
     stream: ModelStream,
 ) -> ModelReply:
-    request = structs.replace(request, messages=history.tools_in_words(request.messages))
-    request = history.tool_choice_in_words(history.alternating(request))
+    request = structs.replace(request, messages=history.tools_as_text(request.messages))
+    request = history.tool_choice_in_prompt(history.alternating(request))
     if not request.tools:
         return await ask(request, stream)
     listing = "\n".join(write_json(tool).decode() for tool in request.tools)
-    request = history.schema_in_words(history.instructed(request, _HOW_TO_CALL % listing))
+    request = history.schema_in_prompt(history.add_instructions(request, _HOW_TO_CALL % listing))
     hider = _CallHider(stream)
     # An enforced schema would leave the model no way to write a call.
     reply = await ask(structs.replace(request, tools=(), output_schema=None), hider)
@@ -104,7 +104,7 @@ class _CallHider:
 
 
 def _split(text: str) -> tuple[str, list[ToolCall]]:
-    """The words and the calls, up to any result that the model made up for itself."""
+    """Split output into text and calls. It stops at any tool result that the model invented."""
     words, position = "", 0
     calls: list[ToolCall] = []
     while True:

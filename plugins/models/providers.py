@@ -126,5 +126,5 @@ class Ollama(HttpProvider):
             raise InvalidArgument(
                 f"provider {self.name!r}: write its address as HOST:PORT"
             ) from None
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)  # the server reads it too
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)  # these are bind addresses
         return f"http://{f'[{host}]' if ':' in host else host}:{port}{parts.path}"

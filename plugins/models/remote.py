@@ -1,8 +1,8 @@
-"""A model behind HTTP: the loop of attempts that every wire format shares.
+"""A model behind HTTP: the retry loop that every wire format shares.
 
-An attempt can be followed by another in two ways. A transient failure is retried as it was, after
-a wait. A refusal that names a feature is retried at once without it: servers that speak one format
-differ in many small ways, and their own refusals stay true longer than a table of them would.
+A transient failure is retried unchanged, with backoff. A rejection that names a feature is retried
+at once without that feature. Servers of one format differ in many small ways, and a table of those
+differences would go out of date sooner than their error messages do.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ from . import history, prices
 from .calls import write_json
 from .endpoint import Endpoint, Reader
 from .failures import Failure
-from .prompted import ask_in_words
+from .prompted import ask_with_prompted_tools
 
 log = Log("greenroom.models")
 
@@ -39,16 +39,16 @@ _MOST_ERROR_CHARACTERS = 600
 
 
 class Quirk(Struct, frozen=True, eq=False):
-    """Something that a server may insist on, and the words of the refusal that shows it."""
+    """A restriction of some servers. `refusal` is a regex for the error that reveals it."""
 
     refusal: str
-    lasting: bool = True
-    """It is true of the model and not just of one request, so later requests allow for it."""
+    permanent: bool = True
+    """Whether it applies to the model's later requests too, and not only to this one."""
 
 
 # One image that a server cannot take would otherwise fail every later turn of its session.
-NO_EARLIER_IMAGES = Quirk(r"image|multimodal", lasting=False)
-NO_IMAGES = Quirk(r"image|multimodal", lasting=False)
+NO_EARLIER_IMAGES = Quirk(r"image|multimodal", permanent=False)
+NO_IMAGES = Quirk(r"image|multimodal", permanent=False)
 
 
 class RemoteModel(Model):
@@ -63,7 +63,7 @@ class RemoteModel(Model):
         self._model = model
         self._endpoint = endpoint
         self._known_quirks: frozenset[Quirk] = frozenset()
-        self._listing = prices.Listing(str(endpoint.url), model)
+        self._price_entry = prices.PriceEntry(str(endpoint.url), model)
         chosen = settings.prompted_tools
         self._prompted = chosen if isinstance(chosen, bool) else model in chosen
 
@@ -76,17 +76,17 @@ class RemoteModel(Model):
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         request = structs.replace(request, messages=history.seen_by(self.name, request.messages))
-        self._listing.start()
+        self._price_entry.start()
         if self._prompted:
-            reply = await ask_in_words(self._ask, request, stream)
+            reply = await ask_with_prompted_tools(self._ask, request, stream)
         else:
             reply = await self._ask(request, stream)
-        await self._listing.loaded()
-        self.context_window = self.context_window or self._listing.context_window()
+        await self._price_entry.loaded()
+        self.context_window = self.context_window or self._price_entry.context_window()
         return reply
 
     def price(self, usage: Usage) -> float | None:
-        return self._listing.price(usage)
+        return self._price_entry.price(usage)
 
     async def _ask(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         quirks = self._known_quirks
@@ -100,11 +100,11 @@ class RemoteModel(Model):
             except Failure as caught:
                 failure = caught  # handled outside, so that no error has it as its context
             else:
-                self._known_quirks |= {quirk for quirk in quirks if quirk.lasting}
+                self._known_quirks |= {quirk for quirk in quirks if quirk.permanent}
                 return reply
             wait = 0.0
-            if way_round := self._way_round(failure, request, quirks, body):
-                quirks, body = way_round
+            if workaround := self._workaround(failure, request, quirks, body):
+                quirks, body = workaround
             else:
                 wait = self._wait_after(failure, retries)
                 retries += 1
@@ -126,7 +126,7 @@ class RemoteModel(Model):
         except TypeError as error:
             raise ModelError(f"{self.name}: the request is not JSON: {error}") from None
 
-    def _way_round(
+    def _workaround(
         self, failure: Failure, request: ModelRequest, quirks: frozenset[Quirk], refused: bytes
     ) -> tuple[frozenset[Quirk], bytes] | None:
         if failure.overflow or failure.status not in (400, 422, 500):
@@ -139,7 +139,7 @@ class RemoteModel(Model):
         return None
 
     def _wait_after(self, failure: Failure, retries: int) -> float:
-        """Seconds until the next attempt. It raises if there is to be none."""
+        """Seconds until the next retry. Raises `ModelError` if the request must not be retried."""
         settings = self._endpoint.settings
         cap = settings.max_retry_delay
         if not failure.transient:
@@ -149,7 +149,7 @@ class RemoteModel(Model):
             raise self._error(failure, f" ({asked}, and max_retry_delay is {cap:g} s)")
         if retries >= settings.retries:
             raise self._error(failure, f" (tried {retries + 1} times)" if retries else "")
-        # Jitter goes on top of Retry-After, or all who were refused together would return together.
+        # Jitter goes on top of Retry-After, so that rate-limited requests do not retry together.
         return min(cap, failure.wait + backoff(retries + 1, settings.retry_delay, cap))
 
     def _error(self, failure: Failure, note: str = "") -> ModelError:
@@ -163,7 +163,7 @@ class RemoteModel(Model):
         return kind(f"{self.name}: {text}{note}")
 
 
-def given(**fields: object) -> Json:
+def without_none(**fields: object) -> Json:
     """Those of the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -174,7 +174,7 @@ def effort(thinking_budget: int) -> str:
 
 
 def _merged(body: Json, extra: Json) -> Json:
-    """Objects are merged and lists joined, so that an extra tool or option displaces none."""
+    """Merge objects and join lists, so that an extra tool or option replaces none of ours."""
     merged = dict(body)
     for name, value in extra.items():
         match merged.get(name), value:

@@ -39,8 +39,8 @@ def inlined(schema: Schema) -> Schema:
 def strict(schema: Schema) -> Schema | None:
     """The form that OpenAI and Anthropic enforce, or None if the schema has none.
 
-    Objects are closed and all their fields required. Bounds and patterns go: the prompt still
-    states them, and the session checks them.
+    Objects are closed and all their fields required. Bounds and patterns are dropped: the prompt
+    still states them, and the session checks them.
     """
     try:
         return _strict(inlined(schema))

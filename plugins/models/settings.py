@@ -11,7 +11,7 @@ from greenroom.bus import InvalidArgument
 @dataclass(kw_only=True, eq=False)
 class ProviderSettings:
     variables: ClassVar[str]
-    """How the usual environment variables begin."""
+    """The prefix of its environment variables, such as `OPENAI`."""
     hosted_url: ClassVar[str]
 
     name: str
@@ -47,6 +47,6 @@ class ProviderSettings:
 
     @property
     def key_variable(self) -> str:
-        """A provider with a name and URL of its own has its own key, so it is sent no other's."""
+        """The key's variable. With a custom `base_url` it follows `name`, so no other key leaks."""
         prefix = re.sub(r"\W", "_", self.name).upper() if self.base_url else self.variables
         return f"{prefix}_API_KEY"

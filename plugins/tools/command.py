@@ -1,7 +1,7 @@
-"""Runs one program, with bounds on its time, memory and output. Nothing of it outlives the call.
+"""Runs a program with time, memory and output limits. None of its processes outlives the call.
 
 The program leads a process group. Beside it in the group, a watcher reads a pipe that only the
-host holds open, and kills the group when that pipe ends. That is how it dies with a killed host.
+host holds open, and kills the group when that pipe ends. So it dies even if the host is killed.
 """
 
 import asyncio
@@ -20,33 +20,33 @@ exec 3<&0 </dev/null
 ulimit -c 0; ulimit -d "$0" 2>/dev/null
 exec "$@" 3<&-
 """
-_FLOOD = 64 * 1024 * 1024
+_MOST_OUTPUT_BYTES = 64 * 1024 * 1024
 _PROCESSES = 1024
 _POLL_SECONDS = 0.2
 _DRAIN_SECONDS = 1.0
 
 
-class Bounds(Struct, frozen=True):
+class CommandLimits(Struct, frozen=True):
     seconds: float
     memory: int
     output: int
 
 
-class Ending(Struct, frozen=True):
+class CommandResult(Struct, frozen=True):
     output: str
     status: int
     stopped: str | None
     """Why it was killed, if it was."""
 
 
-class _Listener(asyncio.SubprocessProtocol):
+class _Output(asyncio.SubprocessProtocol):
     """Keeps the start and the end of the output."""
 
     def __init__(self, room: int) -> None:
         self.over = asyncio.Event()
         self.exited = asyncio.Event()
         self.drained = asyncio.Event()
-        self.flooded = False
+        self.too_much_output = False
         self._room = room
         self._kept = bytearray()
         self._dropped = 0
@@ -56,8 +56,8 @@ class _Listener(asyncio.SubprocessProtocol):
         if (excess := len(self._kept) - self._room) > 0:
             del self._kept[self._room // 2 : self._room // 2 + excess]
             self._dropped += excess
-            if self._dropped > _FLOOD:
-                self.flooded = True
+            if self._dropped > _MOST_OUTPUT_BYTES:
+                self.too_much_output = True
                 self.over.set()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -76,14 +76,14 @@ class _Listener(asyncio.SubprocessProtocol):
 
 async def run(
     program: Sequence[str],
-    bounds: Bounds,
+    limits: CommandLimits,
     folder: Path,
     environment: Mapping[str, str],
     descriptors: Sequence[int] = (),
-) -> Ending:
-    transport, listener = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Listener(bounds.output),
-        *("/bin/sh", "-c", _WATCHED, str(bounds.memory // 1024), *program),
+) -> CommandResult:
+    transport, output = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Output(limits.output),
+        *("/bin/sh", "-c", _WATCHED, str(limits.memory // 1024), *program),
         stderr=asyncio.subprocess.STDOUT,
         cwd=folder,
         env=environment,
@@ -91,29 +91,33 @@ async def run(
         start_new_session=True,
     )
     try:
-        async with asyncio.timeout(bounds.seconds):
-            stopped = await _watch(transport.get_pid(), listener, bounds)
+        async with asyncio.timeout(limits.seconds):
+            stopped = await _watch(transport.get_pid(), output, limits)
     except TimeoutError:
-        stopped = f"it timed out after {bounds.seconds:g} s"
+        stopped = f"it timed out after {limits.seconds:g} s"
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(transport.get_pid(), signal.SIGKILL)
         try:
-            await listener.exited.wait()
-            await _within(_DRAIN_SECONDS, listener.drained)
+            await output.exited.wait()
+            await _within(_DRAIN_SECONDS, output.drained)
         finally:
             transport.close()
-    return Ending(listener.text(), transport.get_returncode() or 0, stopped)
+    return CommandResult(output.text(), transport.get_returncode() or 0, stopped)
 
 
-async def _watch(pid: int, listener: _Listener, bounds: Bounds) -> str | None:
-    while not await _within(_POLL_SECONDS, listener.over):
-        processes, memory = await asyncio.to_thread(_census, pid)
-        if memory > bounds.memory:
-            return f"it used more than {bounds.memory:,} bytes of memory"
+async def _watch(pid: int, output: _Output, limits: CommandLimits) -> str | None:
+    while not await _within(_POLL_SECONDS, output.over):
+        processes, memory = await asyncio.to_thread(_tree_usage, pid)
+        if memory > limits.memory:
+            return f"it used more than {limits.memory:,} bytes of memory"
         if processes > _PROCESSES:
             return f"it had more than {_PROCESSES:,} processes"
-    return f"it wrote more than {_FLOOD:,} bytes of output" if listener.flooded else None
+    return (
+        f"it wrote more than {_MOST_OUTPUT_BYTES:,} bytes of output"
+        if output.too_much_output
+        else None
+    )
 
 
 async def _within(seconds: float, event: asyncio.Event) -> bool:
@@ -123,8 +127,8 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
     return event.is_set()
 
 
-def _census(top: int) -> tuple[int, int]:
-    """The processes of a tree and their bytes in memory, which no rlimit adds up. Linux only."""
+def _tree_usage(top: int) -> tuple[int, int]:
+    """A process tree's size and its bytes in memory, which no rlimit covers. Linux only."""
     pids, kibibytes = [str(top)], 0
     for pid in pids:
         if len(pids) > _PROCESSES:

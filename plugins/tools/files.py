@@ -16,7 +16,7 @@ from greenroom.kernel import Plugin
 from .search import Search
 from .settings import OUTPUT, Allow, allowed, check_positive
 from .text import SAMPLE, Encoding, Line, line_end, substitute, with_line_end
-from .workspace import Workspace, explained
+from .workspace import Workspace, as_tool_error
 
 _LARGEST_IMAGE = 5 * 1024 * 1024
 _WORKER_SECONDS = 30.0  # beyond a search's own limit, for its process to start
@@ -87,7 +87,7 @@ class Files(Plugin):
             limit: The most lines to read.
         """
         workspace = Workspace(context, self._store)
-        with explained("read", path), workspace.open(workspace.resolve(path)) as file:
+        with as_tool_error("read", path), workspace.open(workspace.resolve(path)) as file:
             start, size = file.read(SAMPLE), os.fstat(file.fileno()).st_size
             if image := _IMAGE.match(start):
                 _check_size(path, size, _LARGEST_IMAGE, "an image")
@@ -127,7 +127,7 @@ class Files(Plugin):
         workspace = Workspace(context, self._store)
         if path.endswith("/"):
             raise ToolError(f"{path} names a folder. Give the path of a file.")
-        with explained("write", path), self._lock(real := workspace.resolve_to_write(path)):
+        with as_tool_error("write", path), self._lock(real := workspace.resolve_to_write(path)):
             try:
                 with workspace.open(real) as file:
                     old, start = os.fstat(file.fileno()), file.read(SAMPLE)
@@ -160,7 +160,7 @@ class Files(Plugin):
             replace_all: Replace every occurrence instead.
         """
         workspace = Workspace(context, self._store)
-        with explained("edit", path), self._lock(real := workspace.resolve_to_write(path)):
+        with as_tool_error("edit", path), self._lock(real := workspace.resolve_to_write(path)):
             with workspace.open(real) as file:
                 old = os.fstat(file.fileno())
                 _check_size(path, old.st_size, SAMPLE, "an edit")

@@ -1,4 +1,4 @@
-"""Where the host's own code lies. It is imported outside any sandbox, so no tool may write it."""
+"""Finds the host's own code. It is imported outside any sandbox, so no tool may write it."""
 
 import os
 import site
@@ -10,8 +10,8 @@ from pathlib import Path
 def installed_in(workspace: Path) -> list[Path]:
     """The real paths in `workspace` that belong to this interpreter or to greenroom.
 
-    A prefix counts whole only from inside. One that holds the workspace, as /usr holds
-    /usr/src/app, counts by the parts that Python reads.
+    A prefix inside the workspace is returned whole. Of one that contains the workspace, as /usr
+    contains /usr/src/app, only the folders that Python reads are considered.
     """
     prefixes = _real(sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix)
     parts = _real(

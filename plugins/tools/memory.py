@@ -27,7 +27,7 @@ class Memory(Plugin):
         description = (getdoc(self._memory) or "").partition("\n")[0]
         if self._shared:
             description += f" Other sessions share these namespaces: {', '.join(self._shared)}."
-        # Made again after a crash, a write could undo what another session has written since.
+        # Retried after a crash, a write could undo what another session has written since.
         make = tool(name="memory", description=description, idempotent=not self._shared)
         return [make(self._memory)]
 
@@ -67,21 +67,21 @@ class Memory(Plugin):
                 f"An incognito session cannot change the shared namespace {namespace!r}. "
                 "Use another namespace."
             )
-        holder = await self._holder(context, namespace)
+        owner = await self._owner(context, namespace)
         if action == "delete":
-            return "Deleted." if await holder.forget(key, namespace) else missing
+            return "Deleted." if await owner.forget(key, namespace) else missing
         if value is None:
             raise ToolError("`set` needs a value.")
-        await holder.remember(key, value, namespace)
+        await owner.remember(key, value, namespace)
         return "Saved."
 
-    async def _holder(self, context: Context[Any], namespace: str) -> SessionCalls:
+    async def _owner(self, context: Context[Any], namespace: str) -> SessionCalls:
         shared = namespace in self._shared
         return await self._sessions.shared(namespace) if shared else context.session
 
     async def _entries(self, context: Context[Any], namespace: str) -> list[MemoryEntry]:
         """Those of one namespace, or else all that are private."""
-        entries = await (await self._holder(context, namespace)).memories()
+        entries = await (await self._owner(context, namespace)).memories()
         return [entry for entry in entries if namespace in ("", entry.namespace)]
 
 

@@ -1,7 +1,7 @@
 """What a command sees under bubblewrap.
 
-The file system starts empty, and only what is named here is added. Hiding the secrets of a whole
-disk would mean knowing them all, and would leave its sockets in reach.
+The file system starts empty, and only what is named here is added. Mounting the whole disk and
+hiding its secrets would require knowing them all, and would leave its sockets reachable.
 """
 
 import os
@@ -42,11 +42,11 @@ class Sandbox:
         self._scratch_bytes = scratch_bytes
 
     def check(self, workspace: Path) -> None:
-        """Refuse unless bubblewrap works here. The first time, it blocks to try it."""
+        """Raise `ToolError` unless bubblewrap works here. The first call blocks on a trial run."""
         _options(_find_bubblewrap(workspace))
 
     def prefix(self, workspace: Workspace, held: ExitStack) -> tuple[list[str], list[int]]:
-        """The words to put before a program, and the descriptors that they name."""
+        """The bwrap arguments that go before a command, and the file descriptors that they use."""
         root, home = workspace.root, Path(os.path.realpath(os.path.expanduser("~")))
         if root == Path("/") or home in workspace.allowed:
             raise _unavailable(
@@ -59,23 +59,23 @@ class Sandbox:
 
         mounts = [(Path("/proc"), ["--proc"]), (Path("/dev"), ["--dev"])]
         mounts += [(Path(path), [*size, "--tmpfs"]) for path in ("/dev/shm", "/tmp")]
-        sealed = [Path("/"), Path("/proc"), Path("/dev")]
+        read_only = [Path("/"), Path("/proc"), Path("/dev")]
         shown = [*_system(), *self._readable]
         mounts += [(path, ["--ro-bind-try", str(path)]) for path in shown]
         if root not in workspace.allowed:
             mounts.append((root, ["--tmpfs"]))
-            sealed.append(root)
+            read_only.append(root)
 
         bound = {path for path in workspace.allowed if path.is_dir() or path.is_file()}
         for secret in filter(None, (workspace.store, home)):
-            for place in _appearances(secret, [*shown, *bound]):
+            for place in _paths_inside(secret, [*shown, *bound]):
                 mounts.append((place, ["--tmpfs"]))
-                sealed.append(place)
-            # A mount point cannot be renamed, so the secret cannot be moved from under its cover.
+                read_only.append(place)
+            # A mount point cannot be renamed, so binding the parents keeps the folder hidden.
             bound |= {up for up in secret.parents if any(map(up.is_relative_to, bound))}
         for code in filter(os.path.exists, workspace.installed):
-            # The same holds the host's code in place, unless it is out of sight already.
-            mount = next(up for up in (code, *code.parents) if up in bound or up in sealed)
+            # Likewise bind the parents of the host's code, unless it is already hidden.
+            mount = next(up for up in (code, *code.parents) if up in bound or up in read_only)
             if mount in bound:
                 bound |= {up for up in (code, *code.parents) if up.is_relative_to(mount)}
 
@@ -95,7 +95,7 @@ class Sandbox:
         words += ["--share-net"] if self._network else []
         for path, how in sorted(mounts, key=lambda mount: len(mount[0].parts)):
             words += [*how, str(path)]
-        for path in dict.fromkeys(sealed):
+        for path in dict.fromkeys(read_only):
             words += ["--remount-ro", str(path)]
         return [*words, "--chdir", str(root), "--"], descriptors
 
@@ -106,8 +106,8 @@ def _system() -> list[Path]:
     return [Path("/", name) for name in _SYSTEM] + settings
 
 
-def _appearances(secret: Path, shown: list[Path]) -> Iterator[Path]:
-    """Where a folder would show inside, by way of a folder above it."""
+def _paths_inside(secret: Path, shown: list[Path]) -> Iterator[Path]:
+    """The paths at which `secret` would be visible in the sandbox, through a mounted parent."""
     for path in shown:
         real = Path(os.path.realpath(path))
         if real in secret.parents and secret.is_dir():
@@ -115,7 +115,7 @@ def _appearances(secret: Path, shown: list[Path]) -> Iterator[Path]:
 
 
 def _find_bubblewrap(workspace: Path) -> str:
-    """Never from the workspace, where a command could put its own, as in an active .venv/bin."""
+    """Search PATH, except in the workspace, where a command could plant its own `bwrap`."""
     for folder in os.get_exec_path():
         found = shutil.which("bwrap", path=folder) if os.path.isabs(folder) else None
         if found and not any(
@@ -130,7 +130,7 @@ def _find_bubblewrap(workspace: Path) -> str:
 
 @cache
 def _options(program: str) -> frozenset[str]:
-    """The options of a bubblewrap that has been seen to work. A failure is not remembered."""
+    """Check that bubblewrap works, and return its options. Only a success is cached."""
 
     def ask(*words: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

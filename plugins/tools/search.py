@@ -14,7 +14,7 @@ from unicodedata import normalize
 from greenroom.actors import Context, ToolError
 
 from .text import SAMPLE, Encoding
-from .workspace import Workspace, explained
+from .workspace import Workspace, as_tool_error
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -25,7 +25,7 @@ _MOST_NOTES = 10
 _SHOWN = 300  # characters of a matching line
 
 
-class _OutOfTime(BaseException):
+class _SearchTimeout(BaseException):
     pass
 
 
@@ -50,14 +50,12 @@ class Search:
                 ignores.
         """
         workspace = Workspace(context, self.store)
-        with explained("list", path):
+        with as_tool_error("list", path):
             top = workspace.resolve(path, to_list=True)
             if glob:
                 names = (workspace.name(file) for file in _files(workspace, top, glob))
             else:
-                names = (
-                    workspace.name(p) + "/" * is_folder for p, is_folder in _entries(workspace, top)
-                )
+                names = (workspace.name(p) + "/" * is_dir for p, is_dir in _entries(workspace, top))
             return self._gather(names) or "No files."
 
     def grep(
@@ -92,7 +90,7 @@ class Search:
                     if file.is_file() and not file.is_symlink():
                         yield f"[{workspace.name(file)} was not searched: {error.strerror}]"
 
-        with explained("search", path):
+        with as_tool_error("search", path):
             if (top := workspace.resolve(path, to_list=True)).is_dir():
                 hits = hits_below(top)
             else:
@@ -129,7 +127,7 @@ class Search:
         """Join lines up to the output and time limits. SIGALRM interrupts even a slow regex."""
 
         def interrupt(*_: object) -> None:
-            raise _OutOfTime
+            raise _SearchTimeout
 
         lines, room = [], self._output
         signal.signal(signal.SIGALRM, interrupt)
@@ -140,7 +138,7 @@ class Search:
                     lines.append("[cut: there is more; narrow the search]")
                     break
                 lines.append(line)
-        except _OutOfTime:
+        except _SearchTimeout:
             lines.append(f"[stopped after {self._seconds:g} s; narrow or simplify the search]")
             raise ToolError("\n".join(lines)) from None
         finally:
@@ -149,14 +147,14 @@ class Search:
 
 
 def _entries(workspace: Workspace, folder: Path) -> list[tuple[Path, bool]]:
-    """The entries that the turn may see, as (path, is_folder). A link is never a folder."""
+    """The entries that the turn may see, as (path, is_dir). A link is never a folder."""
     with workspace.folder(folder) as descriptor, os.scandir(descriptor) as entries:
         found = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries)
-    paths = ((folder / name, is_folder) for name, is_folder in found)
+    paths = ((folder / name, is_dir) for name, is_dir in found)
     return [
-        (p, is_folder)
-        for p, is_folder in paths
-        if workspace.allows(p) or (is_folder and workspace.leads_on(p))
+        (p, is_dir)
+        for p, is_dir in paths
+        if workspace.allows(p) or (is_dir and workspace.contains_allowed(p))
     ]
 
 
@@ -170,8 +168,8 @@ def _files(workspace: Workspace, top: Path, glob: str) -> Iterator[Path]:
         rules = []
     pending = [(top, True, rules)]
     while pending:
-        path, is_folder, rules = pending.pop()
-        if not is_folder:
+        path, is_dir, rules = pending.pop()
+        if not is_dir:
             if wanted(path.relative_to(top).as_posix()) or wanted(workspace.name(path)):
                 yield path
             continue
@@ -212,9 +210,9 @@ def _rules_in(workspace: Workspace, folder: Path) -> _Rules:
     return [(folder, GitIgnoreSpec(patterns))]
 
 
-def _ignored(rules: _Rules, path: Path, is_folder: bool) -> bool:
+def _ignored(rules: _Rules, path: Path, is_dir: bool) -> bool:
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_dir).include
         if verdict is not None:
             return verdict
     return path.name == ".git"

@@ -1,4 +1,4 @@
-"""Checks what the plugins' constructors are given."""
+"""Validates the arguments of the tool plugins."""
 
 from collections.abc import Iterable
 from math import inf
@@ -15,7 +15,7 @@ OUTPUT = 50_000
 
 
 def listed(given: Iterable[T], what: str) -> list[T]:
-    """One name or path counts as a list of one, and never as its letters."""
+    """Return `given` as a list. A single name or path becomes a list of one."""
     items: Any = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     found = list(items)
     if not all(each and isinstance(each, (str, PathLike)) for each in found):
@@ -38,7 +38,7 @@ def check_positive(**limits: float) -> None:
 
 
 def check_flags(**flags: bool) -> None:
-    """The text "false" is true, and None is false: neither may open the sandbox."""
+    """Require real booleans, so that "false" or None cannot weaken the sandbox by accident."""
     for name, value in flags.items():
         if not isinstance(value, bool):
             raise InvalidArgument(f"{name} must be True or False, not {value!r}")

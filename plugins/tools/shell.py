@@ -15,13 +15,13 @@ from greenroom.actors import Context, OutcomeUnknown, ToolError, ToolOutput, too
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
-from .command import Bounds, Ending, run
+from .command import CommandLimits, CommandResult, run
 from .sandbox import HOME, Sandbox
 from .settings import OUTPUT, Allow, allowed, check_flags, check_positive, listed
-from .workspace import Workspace, explained
+from .workspace import Workspace, as_tool_error
 
 _INHERITED = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
-_AT_ONCE = 32
+_CONCURRENCY = 32
 _SETUP_SECONDS = 90.0  # beyond the command's own limit
 
 
@@ -65,7 +65,7 @@ class Shell(Plugin):
         if not all(isinstance(word, str) for pair in self._env.items() for word in pair):
             raise InvalidArgument("the names and values of env must be text")
         self._approval = not allowed(allow, self.name, "shell")
-        self._bounds = Bounds(timeout, int(memory), int(output))
+        self._limits = CommandLimits(timeout, int(memory), int(output))
         self._sandbox = Sandbox(paths, network, int(memory) // 4) if sandbox else None
         self._network = network
         self._store: Path | None = None
@@ -82,8 +82,8 @@ class Shell(Plugin):
             name="shell",
             description=description,
             approval=self._approval,
-            timeout=self._bounds.seconds + _SETUP_SECONDS,
-            concurrency=_AT_ONCE,
+            timeout=self._limits.seconds + _SETUP_SECONDS,
+            concurrency=_CONCURRENCY,
         )
         return [make(self._shell)]
 
@@ -105,10 +105,10 @@ class Shell(Plugin):
             raise ToolError("A command cannot hold a NUL character.")
         if not command.strip():
             raise ToolError("The command is empty.")
-        limit = self._bounds.seconds
-        bounds = replace(self._bounds, seconds=min(timeout or limit, limit))
+        limit = self._limits.seconds
+        limits = replace(self._limits, seconds=min(timeout or limit, limit))
         program = [shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh", "-c", "--", command]
-        with explained("run", "the command"), ExitStack() as held:
+        with as_tool_error("run", "the command"), ExitStack() as held:
             prefix: list[str] = []
             descriptors: list[int] = []
             if self._sandbox:
@@ -117,10 +117,8 @@ class Shell(Plugin):
             elif context.options.allowed_paths is not None:
                 raise ToolError("Refused: only a sandbox can keep a command to the allowed paths.")
             environment = self._environment()
-            ending = await run(
-                prefix + program, bounds, context.workspace, environment, descriptors
-            )
-        return _result(command, ending)
+            ended = await run(prefix + program, limits, context.workspace, environment, descriptors)
+        return _result(command, ended)
 
     def _environment(self) -> dict[str, str]:
         """It is bubblewrap's own too, since a command can read that in /proc."""
@@ -129,7 +127,7 @@ class Shell(Plugin):
         return {"LANG": "C.UTF-8", "TERM": "dumb", "HOME": home} | inherited | self._env
 
 
-def _result(command: str, ended: Ending) -> ToolOutput:
+def _result(command: str, ended: CommandResult) -> ToolOutput:
     """Raises `OutcomeUnknown` if the command was killed, so that a repeat needs approval."""
     text = ended.output and ended.output.removesuffix("\n") + "\n"
     if ended.stopped:

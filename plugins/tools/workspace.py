@@ -1,9 +1,9 @@
 """The part of the disk that one tool call may reach.
 
-A path is first resolved, links and all, and judged by where it really leads. It is then opened
-from the workspace down, one name at a time, following no link. So a link that appears between
-the check and the use makes the call fail, and cannot lead it elsewhere. The store is known by its
-inode as well as by its path, which covers a disk that ignores case.
+A path is first resolved, following symbolic links, and the result is checked. It is then opened
+from the workspace down, one name at a time, with O_NOFOLLOW. So a link that appears between the
+check and the use makes the call fail. The store is recognised by its inode as well as by its path,
+which covers case-insensitive file systems.
 """
 
 import errno
@@ -39,14 +39,14 @@ class Workspace:
         """The real paths below which this turn may work."""
 
     def resolve(self, given: str, *, to_list: bool = False) -> Path:
-        """Where `given` leads. `to_list` also admits a folder on the way to an allowed path."""
-        home = given.partition("/")[0] == "~"  # a folder named so invites `rm -r ~`
+        """The real path, or `ToolError`. `to_list` also permits the parents of allowed paths."""
+        home = given.partition("/")[0] == "~"  # a folder named ~ invites `rm -r ~`
         path = self._real(os.path.expanduser(given) if home and "\0" not in given else given)
         if not path.is_relative_to(self.root):
             raise ToolError(f"Refused: {given} leads outside the workspace.")
         if not self._inside(path):
             raise ToolError(f"Refused: {given} is in the session store.")
-        if not (self.allows(path) or (to_list and self.leads_on(path))):
+        if not (self.allows(path) or (to_list and self.contains_allowed(path))):
             paths = ", ".join(self._named or ()) or "none"
             raise ToolError(f"Refused: {given} is outside this turn's allowed paths ({paths}).")
         return path
@@ -76,7 +76,7 @@ class Workspace:
     def allows(self, path: Path) -> bool:
         return self._inside(path) and any(map(path.is_relative_to, self.allowed))
 
-    def leads_on(self, folder: Path) -> bool:
+    def contains_allowed(self, folder: Path) -> bool:
         return any(path.is_relative_to(folder) for path in self.allowed)
 
     def name(self, path: Path) -> str:
@@ -135,19 +135,19 @@ class Workspace:
         return os.fdopen(descriptor, "rb")
 
     def replace(self, path: Path, data: bytes, old: os.stat_result | None) -> None:
-        """Write a whole file or nothing, provided that it is still as `old` found it."""
+        """Write a file atomically. Raises `OSError` if it has changed since the stat `old`."""
         with self.folder(path.parent, create=True) as folder:
             if old and not (old.st_mode & 0o222 and os.access(path.name, os.W_OK, dir_fd=folder)):
                 raise PermissionError(errno.EACCES, "it is read-only")
-            draft = f".greenroom-{secrets.token_hex(8)}.tmp"
+            temporary = f".greenroom-{secrets.token_hex(8)}.tmp"
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            descriptor = os.open(draft, flags, 0o600 if old else 0o666, dir_fd=folder)
+            descriptor = os.open(temporary, flags, 0o600 if old else 0o666, dir_fd=folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     file.write(data)
                     file.flush()
                     if old:
-                        with suppress(OSError):  # only root can give a file away
+                        with suppress(OSError):  # only root can change the owner
                             os.fchown(descriptor, -1, old.st_gid)
                             os.fchown(descriptor, old.st_uid, -1)
                         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
@@ -157,18 +157,18 @@ class Workspace:
                     now = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
                 if _version(now) != _version(old):
                     raise OSError(errno.EAGAIN, "something else changed it meanwhile; try again")
-                os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 with suppress(OSError):
-                    os.unlink(draft, dir_fd=folder)
+                    os.unlink(temporary, dir_fd=folder)
                 raise
             with suppress(OSError):  # it is written; some disks cannot sync a folder
                 os.fsync(folder)
 
 
 @contextmanager
-def explained(verb: str, given: str) -> Iterator[None]:
-    """Turns what the system says into an error for the model."""
+def as_tool_error(verb: str, given: str) -> Iterator[None]:
+    """Re-raise an `OSError` as a `ToolError` that names the action and the path."""
     try:
         yield
     except OSError as error:

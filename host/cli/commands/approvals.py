@@ -1,4 +1,4 @@
-"""`greenroom approvals`: the calls that wait, and answers that carry their turns on."""
+"""`greenroom approvals`: lists pending tool calls, answers them, and resumes their turns."""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,7 +8,7 @@ from greenroom import Session, is_child_id
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import Mistake
+from ..exits import CommandError
 from ..hosting import hosts, turn_setup
 from ..hosting.follower import Follower
 from ..ui import display, keyboard, terminal
@@ -20,7 +20,7 @@ _by = click.option("--by", metavar="NAME", help="Who answered, for the record.")
 
 @flags.command("list")
 @click.argument("session", required=False)
-@flags.everywhere
+@flags.common
 async def list_approvals(settings: Settings, session: str | None) -> None:
     """List the calls that wait, oldest first: all, or those of SESSION and its sub-agents."""
     async with hosts.reading(settings) as host:
@@ -39,7 +39,7 @@ async def list_approvals(settings: Settings, session: str | None) -> None:
 @flags.command()
 @click.argument("call")
 @click.option("--always", is_flag=True, help="Its session stops asking about this tool.")
-@flags.together(_by, flags.agent, flags.everywhere)
+@flags.together(_by, flags.agent, flags.common)
 async def approve(settings: Settings, call: str, always: bool, by: str | None) -> int:
     """Let a call run, and carry its turn on."""
     return await _answer(settings, call, lambda root, id: root.approve(id, by, always=always))
@@ -48,7 +48,7 @@ async def approve(settings: Settings, call: str, always: bool, by: str | None) -
 @flags.command()
 @click.argument("call")
 @click.argument("reason", nargs=-1)
-@flags.together(_by, flags.agent, flags.everywhere)
+@flags.together(_by, flags.agent, flags.common)
 async def deny(settings: Settings, call: str, reason: tuple[str, ...], by: str | None) -> int:
     """Refuse a call, and carry its turn on. The model is told REASON."""
     return await _answer(settings, call, lambda root, id: root.deny(id, " ".join(reason), by))
@@ -65,13 +65,13 @@ async def _answer(
         ]
         if len(found) != 1:
             how_many = "several waiting calls start" if found else "no waiting call starts"
-            raise Mistake(f"{how_many} with {prefix!r}; see `greenroom approvals list`")
+            raise CommandError(f"{how_many} with {prefix!r}; see `greenroom approvals list`")
         root = await host.sessions.get(found[0].session_id)
         while is_child_id(root.id) and (parent := (await root.info()).parent):
             root = await host.sessions.get(parent)
         turn, seen = await turn_setup.wake(host, settings, root)
         await give(root, found[0].call_id)
-        transcript = Transcript.for_programs(settings.json)
+        transcript = Transcript.for_scripts(settings.json)
         follower = Follower(host, root, transcript, keyboard.at_terminal())
         code = 0
         while turn:  # and then those that were queued behind it
@@ -82,7 +82,7 @@ async def _answer(
 
 
 @click.group(commands=[list_approvals, approve, deny], invoke_without_command=True)
-@flags.everywhere
+@flags.common
 @click.pass_context
 def approvals(context: click.Context) -> None:
     """List and answer the tool calls that wait for approval.

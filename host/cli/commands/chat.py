@@ -13,8 +13,8 @@ from greenroom import Image
 
 from ..config import flags, turn_flags
 from ..config.settings import Settings
-from ..config.turn_flags import Wishes
-from ..exits import Mistake, catching, first
+from ..config.turn_flags import TurnFlags
+from ..exits import CommandError, on_signal, race
 from ..hosting import turn_setup
 from ..ui import display, keyboard
 from ..ui.terminal import one_line, out, table
@@ -33,10 +33,12 @@ async def _run_command(chat: Chat, line: str) -> bool:
     name, argument = [*line.split(maxsplit=1), ""][:2]
     name = _ALIASES.get(name, name.lower())
     if name not in _ACTIONS:
-        raise Mistake(f"there is no command {name}; /help lists them, and /{name} sends it as text")
+        raise CommandError(
+            f"there is no command {name}; /help lists them, and /{name} sends it as text"
+        )
     usage, action = _ACTIONS[name]
     if (argument and not usage) or (usage[:1].isupper() and not argument):
-        raise Mistake(f"write {name} {usage}")
+        raise CommandError(f"write {name} {usage}")
     await action(chat, argument.strip())
     return True
 
@@ -72,10 +74,10 @@ async def _compact(chat: Chat, _: str) -> None:
 
     async def interrupted() -> None:
         await pressed.wait()
-        raise Mistake("interrupted; the context is as it was")
+        raise CommandError("interrupted; the context is as it was")
 
-    with catching(signal.SIGINT, pressed.set):
-        summary = await first((await chat.session()).compact(), interrupted())
+    with on_signal(signal.SIGINT, pressed.set):
+        summary = await race((await chat.session()).compact(), interrupted())
     out(summary.text if summary else "There is nothing new to summarise.")
 
 
@@ -116,8 +118,8 @@ async def _at(chat: Chat, argument: str) -> None:
     try:
         at = turn_flags.parse_time(when)
     except ValueError as error:
-        raise Mistake(str(error)) from None
-    await (await chat.session()).send(text.strip(), at=at, options=chat.wishes.turn_options())
+        raise CommandError(str(error)) from None
+    await (await chat.session()).send(text.strip(), at=at, options=chat.choices.turn_options())
     await _timers(chat, "")
 
 
@@ -142,8 +144,10 @@ async def _sessions(chat: Chat, _: str) -> None:
 @_slash("/switch", "SESSION")
 async def _switch(chat: Chat, prefix: str) -> None:
     """Go on with another session."""
-    if chat.wishes.incognito:
-        raise Mistake("this chat is incognito, and that session may not be; start another chat")
+    if chat.choices.incognito:
+        raise CommandError(
+            "this chat is incognito, and that session may not be; start another chat"
+        )
     await chat.join(await chat.host.sessions.find(prefix))
 
 
@@ -161,7 +165,7 @@ async def _new(chat: Chat, title: str) -> None:
         chat.settings = replace(
             chat.settings, model=model, flags=chat.settings.flags | {"model": model}
         )
-    chat.wishes = replace(chat.wishes, id=None, title=title or None)
+    chat.choices = replace(chat.choices, id=None, title=title or None)
     chat.leave()
     out("The next message starts a new session.")
 
@@ -176,7 +180,7 @@ async def _help(chat: Chat, _: str) -> None:
 @_slash("/quit")
 async def _quit(chat: Chat, _: str) -> None:
     """Leave, as Ctrl-D does."""
-    chat.over = True
+    chat.finished = True
 
 
 @flags.command()
@@ -187,8 +191,8 @@ async def chat(settings: Settings, **given: Any) -> int:
     With --continue or --session, a turn that was cut off is picked up first.
     """
     if settings.json:
-        raise Mistake("`chat` prints for people; for JSON, use `greenroom run --json`")
-    wishes = Wishes(**given)
-    async with turn_setup.open_host(settings, wishes) as host:
+        raise CommandError("`chat` prints for people; for JSON, use `greenroom run --json`")
+    choices = TurnFlags(**given)
+    async with turn_setup.open_host(settings, choices) as host:
         keys = keyboard.at_terminal(_ACTIONS) or keyboard.Piped()
-        return await Chat(host, settings, wishes, keys, _run_command).converse()
+        return await Chat(host, settings, choices, keys, _run_command).run()

@@ -1,4 +1,4 @@
-"""`greenroom plugins`: what each plugin gives."""
+"""`greenroom plugins`: lists what each plugin provides."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,7 @@ async def plugins(settings: Settings) -> None:
     ]
     if settings.json:
         return terminal.out_json(rows)
-    lines = ((row.name, row.package or "built in", _gist(row)) for row in rows)
+    lines = ((row.name, row.package or "built in", _summary(row)) for row in rows)
     return terminal.table(lines, ("PLUGIN", "FROM", "GIVES"))
 
 
@@ -58,7 +58,7 @@ def _by_kind(things: Sequence[object]) -> dict[str, list[str]]:
     return {kind: names for kind, names in found.items() if names}
 
 
-def _gist(row: _Row) -> str:
+def _summary(row: _Row) -> str:
     if not row.enabled:
         return f"not enabled; add [plugins.{row.name}] to greenroom.toml"
     kinds = (f"{kind}: {', '.join(names)}" for kind, names in row.provides.items())

@@ -12,8 +12,8 @@ from greenroom import GreenroomError, Image, Session, Turn, TurnResult
 
 from ..config import config_file, flags, turn_flags
 from ..config.settings import Settings
-from ..config.turn_flags import Wishes
-from ..exits import AWAITING_APPROVAL, FAILED, INTERRUPTED, OK, Mistake
+from ..config.turn_flags import TurnFlags
+from ..exits import AWAITING_APPROVAL, FAILED, INTERRUPTED, OK, CommandError
 from ..hosting import turn_setup
 from ..hosting.follower import Follower
 from ..ui import display, keyboard, terminal
@@ -48,23 +48,27 @@ async def run(
     Standard input takes the place of `-`, or of a missing PROMPT. Only the answer goes to standard
     output. The exit code is 1 if the turn fails, and 3 if it is left waiting for approval.
     """
-    wishes = Wishes(**given)
-    if key is not None and not wishes.names_a_session:
-        raise Mistake("a key counts within one session; name it with --id, --session or --continue")
-    if at is not None and wishes.incognito and not settings.url:
-        raise Mistake("an incognito session ends with this command, so it cannot wait for --at")
+    choices = TurnFlags(**given)
+    if key is not None and not choices.names_a_session:
+        raise CommandError(
+            "a key counts within one session; name it with --id, --session or --continue"
+        )
+    if at is not None and choices.incognito and not settings.url:
+        raise CommandError(
+            "an incognito session ends with this command, so it cannot wait for --at"
+        )
     if isinstance(at, datetime) and at <= datetime.now(UTC):
-        raise Mistake(f"--at {display.when(at)} is in the past")
-    opening = turn_setup.open_host(settings, wishes)
+        raise CommandError(f"--at {display.when(at)} is in the past")
+    opening = turn_setup.open_host(settings, choices)
     attached = [Image.from_file(path) for path in images]
     text = await _compose(prompt)
     if not (text.strip() or attached):
-        raise Mistake("there is nothing to send; give a PROMPT, or pipe one in")
+        raise CommandError("there is nothing to send; give a PROMPT, or pipe one in")
 
     async with opening as host:
-        found = await turn_setup.existing(host, wishes)
-        ahead = (await turn_setup.wake(host, settings, found, wishes))[0] if found else None
-        session = found or await turn_setup.create(host, settings, wishes, text)
+        found = await turn_setup.existing(host, choices)
+        ahead = (await turn_setup.wake(host, settings, found, choices))[0] if found else None
+        session = found or await turn_setup.create(host, settings, choices, text)
         try:
             turn = await session.send(
                 text,
@@ -72,7 +76,7 @@ async def run(
                 at=at,
                 images=attached,
                 when_busy=when_busy,
-                options=wishes.turn_options(),
+                options=choices.turn_options(),
             )
         except GreenroomError:
             if not (found or (await session.info()).turn_count):
@@ -80,9 +84,9 @@ async def run(
             raise
         if at is not None and await _report_timer(settings, session, turn):
             return OK
-        transcript = Transcript.for_programs(settings.json)
+        transcript = Transcript.for_scripts(settings.json)
         if ahead and ahead.id != turn.id and when_busy == "queue":
-            transcript.aside("(queued behind a turn that is not yet finished)")
+            transcript.notice("(queued behind a turn that is not yet finished)")
         follower = Follower(host, session, transcript, keyboard.at_terminal())
         return await report(settings, session, turn, await follower.follow(turn))
 
@@ -90,7 +94,7 @@ async def run(
 async def report(
     settings: Settings, session: Session, turn: Turn, result: TurnResult | None
 ) -> int:
-    """Say how a turn stands, as far as its transcript has not, and give the exit code."""
+    """Print a turn's JSON result or its pending approvals, and return the exit code."""
     names = {"session_id": session.id, "turn_id": turn.id}
     if result:
         if settings.json:
@@ -99,23 +103,23 @@ async def report(
     if settings.json:
         waiting = await session.approvals()
         terminal.out_json(names | {"status": "awaiting_approval", "approvals": waiting})
-    await say_how_to_answer(settings, session)
+    await print_approval_help(settings, session)
     return AWAITING_APPROVAL
 
 
-async def say_how_to_answer(settings: Settings, session: Session) -> None:
+async def print_approval_help(settings: Settings, session: Session) -> None:
     gone = (await session.info()).incognito and not settings.url
     for approval in await session.approvals():
         terminal.note(display.request(approval), "yellow")
         for verb in () if gone else ("approve", "deny"):
-            command = f"greenroom approvals {verb} {approval.call_id}{flags.again(settings)}"
+            command = f"greenroom approvals {verb} {approval.call_id}{flags.to_repeat(settings)}"
             terminal.note(f"To {verb} it: {command}", "plain")
     if gone:
         terminal.note("An incognito session cannot wait for an answer; use a terminal, or --allow.")
 
 
 async def _compose(words: Sequence[str]) -> str:
-    """Standard input stands in the place of `-`, or of a missing prompt."""
+    """Build the prompt. Standard input replaces `-`, or a missing prompt."""
     if "-" not in words and (words or sys.stdin.isatty()):
         return " ".join(words)
     data = await keyboard.all_input()
@@ -129,7 +133,7 @@ async def _compose(words: Sequence[str]) -> str:
 
 
 async def _report_timer(settings: Settings, session: Session, turn: Turn) -> bool:
-    """False if the time has already come."""
+    """Print when a scheduled turn is due. Returns False if it has already started."""
     timer = next((each for each in await session.timers() if each.turn_id == turn.id), None)
     if timer and settings.json:
         terminal.out_json(

@@ -12,7 +12,7 @@ from greenroom import Runtime
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import Mistake
+from ..exits import CommandError
 from ..hosting import hosts, loading, turn_setup
 from ..ui import terminal
 
@@ -39,7 +39,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
     settings = replace(settings, url=None)  # it tells the other commands where this server is
     turn_setup.require_model(settings)
     if ray is None and shards is not None:
-        raise Mistake("--shards needs --ray ADDRESS")
+        raise CommandError("--shards needs --ray ADDRESS")
     _raise_file_limit()
     if ray is None:
         runtime = Runtime(settings.store, **loading.assemble(settings))
@@ -49,7 +49,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
     from greenroom import server
     from greenroom.server.logs import configure_logging
 
-    terminal.leave_logging()
+    terminal.remove_log_handler()
     configure_logging()  # before the start, which may have warnings
     async with hosts.ignored_by_git(runtime):
         await server.serve(
@@ -64,7 +64,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
 def _sharded(settings: Settings, address: str, count: int) -> Runtime:
     from greenroom.shards import Shards
 
-    anchored = replace(  # a shard has a current folder of its own
+    absolute = replace(  # a shard has a current folder of its own
         settings,
         workspace=str(settings.working_folder),
         app_folder=os.path.abspath(settings.app_folder),
@@ -72,12 +72,12 @@ def _sharded(settings: Settings, address: str, count: int) -> Runtime:
         skills=tuple(map(os.path.abspath, settings.skills)),
     )
     os.chdir(os.sep)  # Ray puts its caller's folder on the import path of every worker
-    setup = partial(loading.assemble, anchored)
+    setup = partial(loading.assemble, absolute)
     return Shards(settings.store, ray=address, shards=count, setup=setup)
 
 
 def _raise_file_limit() -> None:
-    """Providers size their pools by it, so this comes before the first model is made."""
+    """Call it before the first model is made: providers size their pools by this limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, 10_240):  # macOS reports no hard limit, and yet has one
         with suppress(ValueError, OSError):

@@ -10,7 +10,7 @@ from greenroom import Session, SessionNotFound
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import FAILED, OK, Interrupted, Mistake
+from ..exits import FAILED, OK, CommandError, Interrupted
 from ..hosting import hosts, loading, turn_setup
 from ..ui import display, keyboard, terminal
 from .sessions_read import session_argument
@@ -39,13 +39,13 @@ def _simple(name: str, done: str, help: str) -> click.Command:
                 await _report(settings, done, session)
 
     body.__doc__ = help
-    return flags.command(name)(_several(flags.everywhere(body)))
+    return flags.command(name)(_several(flags.common(body)))
 
 
 @flags.command()
 @session_argument
 @click.argument("title", nargs=-1, required=True)
-@flags.everywhere
+@flags.common
 async def rename(settings: Settings, prefix: str, title: Sequence[str]) -> None:
     """Set a session's title."""
     async with hosts.editing(settings) as host:
@@ -57,7 +57,7 @@ async def rename(settings: Settings, prefix: str, title: Sequence[str]) -> None:
 @flags.command()
 @_several
 @click.option("--yes", "-y", is_flag=True, help="Do not ask, even at a terminal.")
-@flags.everywhere
+@flags.common
 async def delete(settings: Settings, prefixes: Sequence[str], yes: bool) -> int:
     """Delete sessions and their children for good. Forks stay."""
     async with hosts.editing(settings) as host:
@@ -73,7 +73,7 @@ async def delete(settings: Settings, prefixes: Sequence[str], yes: bool) -> int:
                 terminal.note("Nothing was deleted.")
                 return FAILED
         for info in infos:
-            with suppress(SessionNotFound):  # it went with its parent
+            with suppress(SessionNotFound):  # already deleted with its parent
                 await host.sessions.delete(info.id)
             if settings.json:
                 terminal.out_json({"deleted": info.id})
@@ -85,7 +85,7 @@ async def delete(settings: Settings, prefixes: Sequence[str], yes: bool) -> int:
 @flags.command()
 @session_argument
 @click.option("--through", metavar="MESSAGE", help="End with this message's round; see `show`.")
-@flags.together(_new_id, _new_title, flags.everywhere)
+@flags.together(_new_id, _new_title, flags.common)
 async def fork(
     settings: Settings, prefix: str, through: str | None, id: str | None, title: str | None
 ) -> None:
@@ -98,7 +98,7 @@ async def fork(
 @flags.command("import")
 @click.argument("file")
 @click.option("--agent", metavar="NAME", help="Its agent, among --app's.")
-@flags.together(_new_id, _new_title, flags.app, flags.everywhere)
+@flags.together(_new_id, _new_title, flags.app, flags.common)
 async def import_session(settings: Settings, file: str, **details: str | None) -> None:
     """Make a session of a file.
 
@@ -118,7 +118,7 @@ async def import_session(settings: Settings, file: str, **details: str | None) -
 
 @flags.command()
 @session_argument
-@flags.together(flags.model, flags.small_model, flags.everywhere)
+@flags.together(flags.model, flags.small_model, flags.common)
 async def compact(settings: Settings, prefix: str) -> None:
     """Have the model summarise a session's context. The whole history stays in the store."""
     hosts.require_store(settings)
@@ -126,7 +126,7 @@ async def compact(settings: Settings, prefix: str) -> None:
         session = await host.sessions.find(prefix)
         info = await session.info()
         if not settings.url and info.state in turn_setup.UNFINISHED:
-            raise Mistake(
+            raise CommandError(
                 f"session {info.hash} has an unfinished turn; go on with `greenroom chat --session "
                 f"{info.hash}`, or end it with `greenroom sessions cancel {info.hash}`"
             )
@@ -142,7 +142,7 @@ async def compact(settings: Settings, prefix: str) -> None:
 
 @flags.command()
 @session_argument
-@flags.everywhere
+@flags.common
 async def cancel(settings: Settings, prefix: str) -> None:
     """Cancel a session's unfinished turn, and its sub-agents."""
     async with hosts.editing(settings) as host:
@@ -157,7 +157,7 @@ async def cancel(settings: Settings, prefix: str) -> None:
 @session_argument
 @flags.pairs("--metric", "Save a metric with its state, as in score:=0.9. Repeatable.")
 @flags.pairs("--metadata", "Save metadata with its state. Repeatable.")
-@flags.together(flags.workspace, flags.everywhere)
+@flags.together(flags.workspace, flags.common)
 async def close(
     settings: Settings, prefix: str, metric: dict[str, object], metadata: dict[str, object]
 ) -> None:
@@ -173,7 +173,7 @@ async def close(
 
 @flags.command()
 @click.argument("prefix", metavar="[SESSION]", required=False)
-@flags.everywhere
+@flags.common
 async def restore(settings: Settings, prefix: str | None) -> None:
     """Open a closed session again. Without SESSION, the last one."""
     async with hosts.editing(settings, plugins=loading.enabled(settings)) as host:
@@ -188,7 +188,7 @@ async def restore(settings: Settings, prefix: str | None) -> None:
     return None
 
 
-EDITING = (
+EDIT_COMMANDS = (
     rename,
     _simple("archive", "Archived", "Make sessions read-only, and leave them out of lists."),
     _simple("unarchive", "Unarchived", "Bring archived sessions back."),

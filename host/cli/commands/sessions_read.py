@@ -1,4 +1,4 @@
-"""The `sessions` commands that only read, and so work beside a writer."""
+"""The `sessions` commands that only read, and so work while another process writes."""
 
 import sys
 from contextlib import aclosing
@@ -13,7 +13,7 @@ from greenroom import Page, Session, Status
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import Mistake
+from ..exits import CommandError
 from ..hosting import hosts
 from ..ui import display, terminal
 from ..ui.transcript import Transcript
@@ -31,7 +31,7 @@ _limit = click.option(
 @flags.pairs("--metadata", "Only those with this metadata. Repeatable.")
 @_limit
 @click.option("--cursor", metavar="CURSOR", help="Go on from an earlier page.")
-@flags.everywhere
+@flags.common
 async def list_sessions(
     settings: Settings, archived: bool, both: bool, parent: str | None, **query: Any
 ) -> None:
@@ -45,7 +45,7 @@ async def list_sessions(
 @flags.command()
 @click.argument("words", nargs=-1, required=True)
 @_limit
-@flags.everywhere
+@flags.common
 async def search(settings: Settings, words: tuple[str, ...], limit: int) -> None:
     """Find sessions by their text. Their messages or titles hold all the WORDS."""
     async with hosts.reading(settings) as host:
@@ -69,7 +69,7 @@ def _print_page(settings: Settings, page: Page) -> None:
 @session_argument
 @click.option("--last", metavar="N", type=click.IntRange(min=0), help="Only the last N messages.")
 @click.option("--before", metavar="MESSAGE", help="Only the messages before this one.")
-@flags.everywhere
+@flags.common
 async def show(settings: Settings, prefix: str, last: int | None, before: str | None) -> None:
     """Print a session's record, usage, todos and messages."""
     async with hosts.reading(settings) as host:
@@ -77,29 +77,29 @@ async def show(settings: Settings, prefix: str, last: int | None, before: str | 
         info, messages = await session.info(), await session.messages(last, before)
         approvals, now = await session.approvals(), await _status(settings, session)
     if now.problem:
-        terminal.complain(now.problem)
+        terminal.print_error(now.problem)
     if settings.json:
         return terminal.out_json({"session": info, "messages": messages, "approvals": approvals})
     display.record(info)
     if info.todos:
         terminal.out()
         display.todos(info.todos)
-    transcript = Transcript.for_people()
+    transcript = Transcript.for_terminal()
     for message in messages:
         if message.role != "tool":
             at = display.when(message.at) if message.at else ""
-            transcript.aside(
+            transcript.notice(
                 f"\n{message.id}  {at}  {terminal.one_line(message.model or '')}".rstrip()
             )
         transcript.message(message)
     for approval in approvals:
-        transcript.aside(f"\n{approval.call_id}  {display.request(approval)}", "yellow")
+        transcript.notice(f"\n{approval.call_id}  {display.request(approval)}", "yellow")
     return transcript.end_line()
 
 
 @flags.command()
 @session_argument
-@flags.together(flags.model, flags.everywhere)
+@flags.together(flags.model, flags.common)
 async def status(settings: Settings, prefix: str) -> None:
     """Print a session's state, model and context size."""
     async with hosts.reading(settings, with_agents=True) as host:
@@ -114,14 +114,14 @@ async def status(settings: Settings, prefix: str) -> None:
 async def _status(settings: Settings, session: Session, app_loaded: bool = False) -> Status:
     now = await session.status()
     if not (app_loaded or settings.url) and "no agent named" in (now.problem or ""):
-        return replace(now, problem=None)  # the agent is missing from this command alone
+        return replace(now, problem=None)  # this command just has not loaded the agent
     return now
 
 
 @flags.command()
 @session_argument
 @click.option("--cancel", metavar="TIMER", help="Cancel this timer first.")
-@flags.everywhere
+@flags.common
 async def timers(settings: Settings, prefix: str, cancel: str | None) -> None:
     """List the messages that wait for their time."""
     async with hosts.editing(settings) if cancel else hosts.reading(settings) as host:
@@ -146,7 +146,7 @@ async def timers(settings: Settings, prefix: str, cancel: str | None) -> None:
 )
 @click.option("--output", "-o", metavar="FILE", help="Write this file, not standard output.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-@flags.everywhere
+@flags.common
 async def export(
     settings: Settings, prefix: str, format: Any, output: str | None, force: bool
 ) -> None:
@@ -154,14 +154,14 @@ async def export(
     path = Path(output) if output and output != "-" else None
     format = format or ("markdown" if path and path.suffix in (".md", ".markdown") else "jsonl")
     if path and path.exists() and not (force and path.is_file()):
-        raise Mistake(f"{path} exists; --force replaces a plain file")
+        raise CommandError(f"{path} exists; --force replaces a plain file")
     async with hosts.reading(settings) as host:
         session = await host.sessions.find(prefix)
         if path:
             try:
                 await _export_to(path, session, format)
             except OSError as error:
-                raise Mistake(f"cannot write {path}: {error.strerror}") from error
+                raise CommandError(f"cannot write {path}: {error.strerror}") from error
             return
         async with aclosing(session.export(format)) as pieces:
             async for piece in pieces:
@@ -173,7 +173,7 @@ async def export(
 
 
 async def _export_to(path: Path, session: Session, format: Any) -> None:
-    """The file appears whole or not at all."""
+    """Write the file atomically."""
     with NamedTemporaryFile(dir=path.absolute().parent, prefix=".export-", delete=False) as file:
         try:
             async with aclosing(session.export(format)) as pieces:
@@ -185,4 +185,4 @@ async def _export_to(path: Path, session: Session, format: Any) -> None:
             Path(file.name).unlink(missing_ok=True)
 
 
-BROWSING = (list_sessions, search, show, status, timers, export)
+READ_COMMANDS = (list_sessions, search, show, status, timers, export)

@@ -11,7 +11,7 @@ from greenroom.kernel import journal
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import FAILED, OK, Mistake
+from ..exits import FAILED, OK, CommandError
 from ..hosting import hosts
 from ..ui import display, terminal
 
@@ -25,16 +25,18 @@ def check(settings: Settings) -> int:
     """Read every record of a store, and report damage. It works beside a writer."""
     report = _examine(settings, "check", journal.check)
     if not report.ok:
-        terminal.complain(f"the store is damaged; run `greenroom repair{flags.again(settings)}`")
+        terminal.print_error(
+            f"the store is damaged; run `greenroom repair{flags.to_repeat(settings)}`"
+        )
     return OK if report.ok else FAILED
 
 
 @flags.command()
 @flags.local
 def repair(settings: Settings) -> int:
-    """Mend a damaged store.
+    """Repair a damaged store.
 
-    Damaged files are rewritten from their sound records, and the originals are kept.
+    Damaged files are rewritten from their valid records, and the originals are kept.
     """
     return OK if _examine(settings, "repair", journal.repair).ok else FAILED
 
@@ -44,7 +46,7 @@ def _examine(
 ) -> journal.Report:
     hosts.require_local(settings, name)
     if not settings.in_folder:
-        raise Mistake(f"`{name}` is for a store in a folder; PostgreSQL checks its own pages")
+        raise CommandError(f"`{name}` is for a store in a folder; PostgreSQL checks its own pages")
     report = examine(settings.store, SessionView())
     if settings.json:
         terminal.out_json(report)
@@ -73,7 +75,7 @@ async def migrate(settings: Settings, stores: tuple[str, ...]) -> None:
     from greenroom.migrate import migrate
 
     if len(stores) > 2:
-        raise Mistake("migrate takes a SOURCE and a TARGET, and no more")
+        raise CommandError("migrate takes a SOURCE and a TARGET, and no more")
     source, target = (settings.store, *stores)[-2:]
     shown: tuple[str, int] | None = None
 

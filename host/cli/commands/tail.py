@@ -12,7 +12,7 @@ from greenroom.kernel.journal import short_hash
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import Mistake
+from ..exits import CommandError
 from ..hosting import hosts
 from ..hosting.hosts import Host
 from ..ui import display, terminal
@@ -26,7 +26,7 @@ _PAGE = 512
 @click.option("--session", "-s", "prefix", metavar="SESSION", help="Only this session's events.")
 @click.option("--from-start", is_flag=True, help="Begin with the events that are already stored.")
 @click.option("--no-follow", is_flag=True, help="Print the stored events, and end.")
-@flags.everywhere
+@flags.common
 async def tail(
     settings: Settings, pattern: str, prefix: str | None, from_start: bool, no_follow: bool
 ) -> None:
@@ -44,7 +44,9 @@ async def tail(
         elif isinstance(host, Runtime):
             events = _stored(host.journal, past, not no_follow)
         elif past:
-            raise Mistake("through --url, past events come a session at a time; give --session")
+            raise CommandError(
+                "through --url, past events come a session at a time; give --session"
+            )
         else:
             events = _live(host, pattern)
         async with aclosing(events):
@@ -103,9 +105,9 @@ def _line(event: Event) -> str:
     data = event.data
     if isinstance(data, Message):
         calls = [display.call(call.name, call.arguments) for call in data.tool_calls]
-        gist = " ".join([f"{data.role}:", data.text, *calls])
+        summary = " ".join([f"{data.role}:", data.text, *calls])
     else:
-        gist = terminal.as_json(data).removeprefix("{}")
+        summary = terminal.as_json(data).removeprefix("{}")
     session = short_hash(event.session_id) if event.session_id else "-"
     head = f"{event.at.astimezone():%H:%M:%S}  {session}  {terminal.one_line(event.topic):<18}"
-    return f"{head}  {terminal.one_line(gist, 200)}".rstrip()
+    return f"{head}  {terminal.one_line(summary, 200)}".rstrip()

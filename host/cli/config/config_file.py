@@ -1,7 +1,7 @@
 """Reads greenroom.toml.
 
 A file that the user named is trusted. One that was only found in the current folder may have come
-with a download, so it gets a short list of harmless keys: none that runs or imports anything, lifts
+with a download, so it may set only a few safe keys: none that runs or imports anything, skips
 an approval, sends data to another address, or reaches outside that folder.
 """
 
@@ -17,14 +17,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..exits import Mistake
+from ..exits import CommandError
 from ..ui import terminal
 
 NAME = "greenroom.toml"
 
-_HARMLESS = ("model", "small_model", "instructions", "auto_title", "port")
+_SAFE = ("model", "small_model", "instructions", "auto_title", "port")
 _PATHS = ("store", "workspace", "skills", "mcp")
-_HARMLESS_INSIDE = ("store", "workspace", "skills")
+_SAFE_INSIDE = ("store", "workspace", "skills")
 
 
 def decode(data: bytes) -> str:
@@ -34,7 +34,7 @@ def decode(data: bytes) -> str:
 
 
 def read(path: Path, schema: type[Struct], *, trusted: bool) -> dict[str, Any]:
-    """The keys that the file sets and may set, checked, with paths taken from its folder."""
+    """Return the file's permitted keys, with absolute paths. Raises `CommandError` if invalid."""
     if not (trusted or path.is_file()):
         return {}
     values = _checked(path, _parse(path), schema)
@@ -42,9 +42,9 @@ def read(path: Path, schema: type[Struct], *, trusted: bool) -> dict[str, Any]:
     for key in values.keys() & _PATHS:
         given = values[key]
         values[key] = (
-            _anchor(given, folder)
+            _absolute(given, folder)
             if isinstance(given, str)
-            else tuple(_anchor(each, folder) for each in given)
+            else tuple(_absolute(each, folder) for each in given)
         )
     if not trusted and (refused := _drop_unsafe(values, folder.resolve(), schema())):
         terminal.note(
@@ -61,13 +61,15 @@ def _parse(path: Path) -> dict[str, Any]:
         return tomllib.loads(decode(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Mistake(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
+        raise CommandError(
+            f"{path}, line {line}: this is not UTF-8; save the file as UTF-8"
+        ) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Mistake(f"{path} is not valid TOML: {error}{_lookalike(data, error)}") from None
+        raise CommandError(f"{path} is not valid TOML: {error}{_lookalike(data, error)}") from None
 
 
 def _lookalike(data: bytes, error: Exception) -> str:
-    """Name a pasted space or quote that looks like the right one."""
+    """Name the non-ASCII character at a syntax error, such as a pasted curly quote."""
     if place := re.search(r"line (\d+), column (\d+)", str(error)):
         found = decode(data).split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
@@ -82,7 +84,7 @@ def _checked(path: Path, written: dict[str, Any], schema: type[Struct]) -> dict[
         if (field := fields.get(spelling.replace("-", "_"))) is None:
             close = get_close_matches(spelling.lower(), fields, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"there are: {', '.join(fields)}"
-            raise Mistake(f"{path}: there is no setting {spelling!r}; {hint}")
+            raise CommandError(f"{path}: there is no setting {spelling!r}; {hint}")
         if field.default == () and isinstance(value, str):
             value = [value]
         if field.name == "plugins" and isinstance(value, list):
@@ -91,9 +93,9 @@ def _checked(path: Path, written: dict[str, Any], schema: type[Struct]) -> dict[
             values[field.name] = msgspec.convert(value, field.type, strict=field.type is bool)
         except msgspec.ValidationError as error:
             reason = str(error).replace(" | null", "").replace("`object`", "`table`")
-            raise Mistake(f"{path}: {spelling}: {reason}") from None
+            raise CommandError(f"{path}: {spelling}: {reason}") from None
         if field.name in _PATHS and not all(map(_is_path, _each(value))):
-            raise Mistake(
+            raise CommandError(
                 f"{path}: {spelling}: {value!r} is not a path; quote \\ with 'single' marks"
             )
     return values
@@ -107,7 +109,7 @@ def _each(value: str | list[str] | tuple[str, ...]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def _anchor(given: str, folder: Path) -> str:
+def _absolute(given: str, folder: Path) -> str:
     if given == ":memory:" or "://" in given:
         return given
     return str(folder / os.path.expanduser(given))
@@ -123,9 +125,9 @@ def _drop_unsafe(values: dict[str, Any], folder: Path, defaults: Struct) -> list
             refused += [f"plugins.{name}" for name, options in value.items() if options]
             values[key] = {name: options for name, options in value.items() if not options}
         elif not (
-            key in _HARMLESS
+            key in _SAFE
             or value == getattr(defaults, key)
-            or (key in _HARMLESS_INSIDE and all(map(inside, _each(value))))
+            or (key in _SAFE_INSIDE and all(map(inside, _each(value))))
         ):
             refused.append(key)
             del values[key]

@@ -1,4 +1,4 @@
-"""The flags that commands share, and the decorator that makes a command of a function."""
+"""The flags that commands share, and the decorator that turns a function into a command."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ def _remember(context: click.Context, parameter: click.Parameter, value: object)
 
 
 def setting(*names: str, **details: Any) -> Decorator:
-    """An option that goes into `Settings`, from wherever on the command line it stands."""
+    """An option that goes into `Settings`, whether it comes before or after the subcommand."""
     return click.option(*names, expose_value=False, callback=_remember, **details)
 
 
@@ -48,7 +48,7 @@ store = setting(
 as_json = setting("--json", is_flag=True, help="Print JSON.")
 url = setting("--url", metavar="URL", help="Use a running `greenroom serve`, not a store.")
 local = together(store, config, as_json)
-everywhere = together(store, url, config, as_json)
+common = together(store, url, config, as_json)
 
 workspace = setting("--workspace", metavar="FOLDER", help="Where tools work.  [default: .]")
 app = setting("--app", metavar="MODULE:ATTR", help="An Agent of your own, or a list of them.")
@@ -91,7 +91,7 @@ def command(name: str | None = None) -> Callable[[Body], click.Command]:
     return make
 
 
-def again(settings: Settings) -> str:
+def to_repeat(settings: Settings) -> str:
     """The flags that a later command needs to find the same store, agent and tools."""
     words: list[str] = []
     for name, value in settings.flags.items():

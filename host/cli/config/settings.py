@@ -1,4 +1,4 @@
-"""What a command is told by its flags, by `GREENROOM_*` variables and by greenroom.toml."""
+"""Merges a command's settings from flags, `GREENROOM_*` variables and greenroom.toml."""
 
 import os
 from collections.abc import Mapping
@@ -10,20 +10,20 @@ from msgspec import Struct
 
 from greenroom import Price
 
-from ..exits import Mistake
+from ..exits import CommandError
 from . import config_file
 
-OF_THE_AGENT = ("model", "small_model", "instructions", "auto_title")
-"""An app's agent has its own, which win over those of a weaker source than the app's."""
+AGENT_SETTINGS = ("model", "small_model", "instructions", "auto_title")
+"""They override an app's agent only from a source of at least the precedence of `app`."""
 
 _LISTS = {"allow": ",", "allow_hosts": ",", "mcp": os.pathsep, "skills": os.pathsep}
 _TABLES = ("plugins", "providers", "prices")
-_TRUTHS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 
 
-class Configured(Struct, frozen=True, kw_only=True):
+class FileSettings(Struct, frozen=True, kw_only=True):
     """The keys of greenroom.toml. docs/cli.md describes them."""
 
     store: str = ".greenroom"
@@ -47,7 +47,7 @@ class Configured(Struct, frozen=True, kw_only=True):
     prices: dict[str, Price] = {}
 
 
-class Settings(Configured, frozen=True, kw_only=True):
+class Settings(FileSettings, frozen=True, kw_only=True):
     json: bool = False
     flags: dict[str, Any] = {}
     """What was given on the command line."""
@@ -68,18 +68,18 @@ class Settings(Configured, frozen=True, kw_only=True):
 
 
 def resolve(flags: Mapping[str, Any]) -> Settings:
-    """Flags win over variables, and those over the file."""
+    """Flags override variables, which override the file. Raises `CommandError` for a bad value."""
     if "store" in flags and "url" in flags:
-        raise Mistake("give --store or --url, not both")
+        raise CommandError("give --store or --url, not both")
     named = flags.get("config") or os.environ.get("GREENROOM_CONFIG")
     path = Path(os.path.expanduser(named or config_file.NAME))
-    written = config_file.read(path, Configured, trusted=bool(named))
+    written = config_file.read(path, FileSettings, trusted=bool(named))
     chosen: dict[str, Any] = {}
     for layer in (written, _variables(), flags):
         if "store" in layer:
             chosen.pop("url", None)  # both say where the sessions are
         if "app" in layer:
-            chosen = {key: value for key, value in chosen.items() if key not in OF_THE_AGENT}
+            chosen = {key: value for key, value in chosen.items() if key not in AGENT_SETTINGS}
             chosen["app_folder"] = os.path.abspath(path.parent if layer is written else ".")
         chosen |= layer
     chosen.pop("config", None)
@@ -91,7 +91,7 @@ def resolve(flags: Mapping[str, Any]) -> Settings:
 
 def _variables() -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for field in msgspec.structs.fields(Configured):
+    for field in msgspec.structs.fields(FileSettings):
         key, name = field.name, f"GREENROOM_{field.name.upper()}"
         if key in _TABLES or not (text := os.environ.get(name, "").strip()):
             continue
@@ -99,9 +99,9 @@ def _variables() -> dict[str, Any]:
             found[key] = tuple(filter(None, map(str.strip, text.split(_LISTS[key]))))
             continue
         try:
-            value = _TRUTHS.get(text.lower(), text) if field.type is bool else text
+            value = _BOOLEANS.get(text.lower(), text) if field.type is bool else text
             found[key] = msgspec.convert(value, field.type, strict=False)
         except msgspec.ValidationError:
             wanted = "true or false" if field.type is bool else "a whole number"
-            raise Mistake(f"{name} must be {wanted}, not {text!r}") from None
+            raise CommandError(f"{name} must be {wanted}, not {text!r}") from None
     return found

@@ -25,7 +25,7 @@ class _Amount(click.FloatRange):
         return number
 
 
-class Wishes(Struct, frozen=True, kw_only=True):
+class TurnFlags(Struct, frozen=True, kw_only=True):
     """The values of `options`."""
 
     last: bool
@@ -111,7 +111,7 @@ options = flags.together(
         default="turn",
         help="What a budget counts.  [default: turn]",
     ),
-    flags.everywhere,
+    flags.common,
 )
 
 

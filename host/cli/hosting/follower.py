@@ -1,4 +1,4 @@
-"""Stays with a turn until it ends, or can go no further without an approval that nobody gives."""
+"""Shows a turn until it ends, or is blocked on an approval that nobody here can answer."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ from greenroom import (
     child_id,
 )
 
-from ..exits import Interrupted, catching, first
+from ..exits import Interrupted, on_signal, race
 from ..ui import display
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
@@ -23,7 +23,7 @@ from .hosts import Host
 
 _QUESTION = "Allow? [y]es, [a]lways in this session, [n]o [reason]: "
 _POLL_SECONDS = 0.1
-_WIDEST_ROUND = 1000  # messages
+_MOST_ROUND_MESSAGES = 1000  # messages
 
 
 class Follower:
@@ -34,7 +34,7 @@ class Follower:
     ) -> None:
         self.session = session
         self.seen = 0
-        """The `seq` up to which the session's events need no showing."""
+        """The `seq` of the last event that was shown or skipped."""
         self._host = host
         self._transcript = transcript
         self._keyboard = keyboard
@@ -45,20 +45,22 @@ class Follower:
     async def follow(
         self, turn: Turn, *, after: int = 0, with_input: bool = False
     ) -> TurnResult | None:
-        """Show a turn from `seq` `after` on. None means that it is left waiting for approval."""
+        """Show a turn's events past `after`. Returns its result, or None if it awaits approval."""
         self._started = False
         self._interrupted.clear()
         self._unanswered.clear()
         try:
-            with catching(signal.SIGINT, self._interrupted.set):
-                return await first(
-                    self._show(turn, after, with_input), self._cancel(turn), self._stall(turn)
+            with on_signal(signal.SIGINT, self._interrupted.set):
+                return await race(
+                    self._show(turn, after, with_input),
+                    self._cancel(turn),
+                    self._until_blocked(turn),
                 )
         finally:
             self._transcript.end_line()
 
     async def next_turn(self, *, wait: bool) -> Turn | None:
-        """The next turn to have started unseen: a queued input, a timer, or another client's."""
+        """The next turn that started after `seen`: a queued input, a timer or another client's."""
         end = None if wait else (await self.session.info()).seq
         if end is not None and end <= self.seen:
             return None
@@ -89,8 +91,8 @@ class Follower:
         await turn.cancel()
         await asyncio.Future()  # `_show` sees the turn end
 
-    async def _stall(self, turn: Turn) -> None:
-        """Return once only approvals hold the session up. To leave earlier would cut tools off."""
+    async def _until_blocked(self, turn: Turn) -> None:
+        """Return once only approvals are pending. Exiting earlier would interrupt running tools."""
         while not (self._started or self._unanswered.is_set()):
             await asyncio.sleep(_POLL_SECONDS)
             waiting = await self.session.approvals()
@@ -106,10 +108,10 @@ class Follower:
     async def _waits_only_for(self, session_id: str, pending: Collection[str]) -> bool:
         try:
             session = await self._host.sessions.get(session_id)
-        except SessionNotFound:  # the call is no sub-agent's, so it is a tool at work
+        except SessionNotFound:  # not a sub-agent, so a tool is still running
             return False
         answered: set[str | None] = set()
-        for message in reversed(await session.messages(last=_WIDEST_ROUND)):
+        for message in reversed(await session.messages(last=_MOST_ROUND_MESSAGES)):
             if message.role == "assistant":
                 calls = [call.id for call in message.tool_calls if call.id not in answered]
                 below = [child_id(message.id, call) for call in calls if call not in pending]
@@ -127,10 +129,10 @@ class Follower:
         if approval.session_id != self.session.id:
             info = await (await self._host.sessions.get(approval.session_id)).info()
             asker = f"sub-agent {info.agent}: "
-        self._transcript.aside(asker + display.request(approval), "yellow")
+        self._transcript.notice(asker + display.request(approval), "yellow")
         try:
             with suppress(ApprovalNotFound):
-                await first(self._answer(approval, self._keyboard), self._outdated(approval))
+                await race(self._answer(approval, self._keyboard), self._until_resolved(approval))
         except Interrupted:
             self._interrupted.set()
 
@@ -145,12 +147,12 @@ class Follower:
                 case "n" | "no", reason:
                     return await self.session.deny(approval.call_id, reason)
             if not keyboard.interactive:
-                self._transcript.aside("The next line of input is not y, a or n.", "yellow")
+                self._transcript.notice("The next line of input is not y, a or n.", "yellow")
                 break
         self._unanswered.set()
         return None
 
-    async def _outdated(self, approval: Approval) -> None:
+    async def _until_resolved(self, approval: Approval) -> None:
         """Return when the question has expired, or was answered elsewhere."""
         while True:
             await asyncio.sleep(10 * _POLL_SECONDS)

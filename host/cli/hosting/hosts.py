@@ -1,7 +1,7 @@
-"""Reaches the sessions: through a server, or through a runtime that does as little as will do.
+"""Opens a client for `--url`, or else a local runtime with only what the command needs.
 
 Only `serve` resumes every session. Any other command wakes just the session that it names, since
-its model, workspace and allowances were not meant for the rest.
+its model, workspace and `--allow` were not meant for the rest.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -14,10 +14,10 @@ from greenroom.actors import Sessions
 from greenroom.bus import Bus
 
 from ..config.settings import Settings
-from ..exits import Mistake
+from ..exits import CommandError
 from . import loading
 
-_NEVER_IDLE = 10 * 365 * 86400.0  # a session that slept would miss its timers
+_NEVER_IDLE = 10 * 365 * 86400.0  # a passivated session would miss its timers
 
 
 class Host(Protocol):
@@ -31,7 +31,7 @@ Opening = AbstractAsyncContextManager[Host]
 
 
 def reading(settings: Settings, *, with_agents: bool = False) -> Opening:
-    """Works beside a writer."""
+    """Open read-only, which works while another process writes."""
     if settings.url:
         return _connect(settings, settings.url)
     parts = loading.assemble(settings) if with_agents else {}
@@ -39,7 +39,7 @@ def reading(settings: Settings, *, with_agents: bool = False) -> Opening:
 
 
 def editing(settings: Settings, *, plugins: Sequence[Plugin] = (), create: bool = False) -> Opening:
-    """Has no agents, so no turn can run."""
+    """Open for writing, with no agents, so that no turn can run."""
     if settings.url:
         return _connect(settings, settings.url)
     if not create:
@@ -49,11 +49,11 @@ def editing(settings: Settings, *, plugins: Sequence[Plugin] = (), create: bool 
 
 
 def running(settings: Settings, *, incognito: bool = False) -> Opening:
-    """Runs the turns of the sessions that it is asked about."""
+    """Open with agents and plugins. Only the sessions that the command uses are resumed."""
     if settings.url:
         if others := settings.flags.keys() - {"url", "config", "json", "model", "small_model"}:
             flag = min(others).replace("_", "-")
-            raise Mistake(f"--{flag} is for the server to set; it cannot go with --url")
+            raise CommandError(f"--{flag} is for the server to set; it cannot go with --url")
         return _connect(settings, settings.url)
     # A store that exists is opened even so, because tools are kept out of the runtime's store.
     store = ":memory:" if incognito and settings.store_is_missing else settings.store
@@ -63,7 +63,7 @@ def running(settings: Settings, *, incognito: bool = False) -> Opening:
 
 @asynccontextmanager
 async def ignored_by_git(runtime: Runtime) -> AsyncIterator[Runtime]:
-    """The default store lies among the user's files, where `git add` would publish it."""
+    """Run `runtime`, and give a default store a .gitignore so that `git add` skips it."""
     async with runtime:
         if (folder := runtime.store_path) and folder.name == Settings().store:
             with suppress(OSError), open(folder / ".gitignore", "x") as file:
@@ -73,12 +73,12 @@ async def ignored_by_git(runtime: Runtime) -> AsyncIterator[Runtime]:
 
 def require_store(settings: Settings) -> None:
     if not settings.url and settings.store_is_missing:
-        raise Mistake(f"there is no store at {settings.store}; name one with --store")
+        raise CommandError(f"there is no store at {settings.store}; name one with --store")
 
 
 def require_local(settings: Settings, command: str) -> None:
     if settings.url:
-        raise Mistake(f"`{command}` works on a store, not through a server; give --store")
+        raise CommandError(f"`{command}` works on a store, not through a server; give --store")
 
 
 def _connect(settings: Settings, url: str) -> Opening:

@@ -16,8 +16,8 @@ from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Tools
 from greenroom.actors import ModelReply, ModelRequest, ModelStream
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 
-from ..config.settings import OF_THE_AGENT, Settings
-from ..exits import Mistake
+from ..config.settings import AGENT_SETTINGS, Settings
+from ..exits import CommandError
 
 NO_MODEL = (
     "no model is chosen; give --model, set GREENROOM_MODEL, or put model in greenroom.toml: "
@@ -37,7 +37,7 @@ _BUILT_IN = ("files", "shell", "todos", "memory", "skills")
 _ALLOWABLE = ("all", "files", "write_file", "edit_file", "shell", "mcp")
 
 
-class _Unchosen(Model):
+class _NoModel(Model):
     """The default agent's model when none is set. Sessions that remember their own still run."""
 
     name = ""
@@ -49,11 +49,11 @@ class _Unchosen(Model):
 def assemble(settings: Settings) -> dict[str, Any]:
     """Keyword arguments for a `Runtime`."""
     if not settings.working_folder.is_dir():
-        raise Mistake(f"the workspace {settings.workspace} is not a folder")
+        raise CommandError(f"the workspace {settings.workspace} is not a folder")
     if settings.in_folder and settings.working_folder.is_relative_to(
         Path(settings.store).resolve()
     ):
-        raise Mistake(
+        raise CommandError(
             f"the store {settings.store} would hold the workspace; "
             "give it a folder of its own, such as .greenroom"
         )
@@ -80,7 +80,7 @@ def tools(provided: Iterable[object]) -> list[Tool]:
 
 
 def installed() -> dict[str, EntryPoint]:
-    """What other packages offer. Nothing is imported to find it."""
+    """The plugin entry points of installed packages, by name. None is imported."""
     return {point.name: point for point in entry_points(group="greenroom.plugins")}
 
 
@@ -103,11 +103,11 @@ def providers(settings: Settings) -> list[Plugin]:
         options = {**table, "name": name}
         kind = options.pop("kind", name if name in _PROVIDERS else "openai")
         if str(kind) not in _PROVIDERS:
-            raise Mistake(
+            raise CommandError(
                 f"provider {name!r}: kind is one of {', '.join(_PROVIDERS)}, not {kind!r}"
             )
         if name not in _PROVIDERS and "base_url" not in options:
-            raise Mistake(f"provider {name!r} needs a base_url")
+            raise CommandError(f"provider {name!r} needs a base_url")
         made.append(_make(f"provider {name!r}", _PROVIDERS[kind], options))
     return made
 
@@ -129,7 +129,9 @@ def _built_in(settings: Settings) -> list[Plugin]:
         options = settings.plugins.get(name, {})
         if doubled := options.keys() & fixed.keys():
             key = min(doubled).replace("folders", "skills")
-            raise Mistake(f"plugin {name!r}: set {key} at the top of the file, not in its table")
+            raise CommandError(
+                f"plugin {name!r}: set {key} at the top of the file, not in its table"
+            )
         plugins.append(_make(f"plugin {name!r}", factory, options | fixed))
     if settings.mcp:
         from greenroom.plugins.mcp import Mcp
@@ -142,7 +144,7 @@ def _allowed(settings: Settings) -> list[str]:
     names = [name.strip() for each in settings.allow for name in each.split(",") if name.strip()]
     for name in names:
         if name not in (*_ALLOWABLE, "*") and "__" not in name:
-            raise Mistake(
+            raise CommandError(
                 f"cannot allow {name!r}; write {', '.join(_ALLOWABLE)}, or an MCP SERVER__TOOL"
             )
     return ["*" if name == "all" else name for name in names]
@@ -167,19 +169,19 @@ def _agents(settings: Settings) -> list[Agent]:
     if settings.app:
         first, *others = _load_app(settings.app, Path(settings.app_folder))
     else:
-        first, others = Agent(model=_Unchosen(), instructions=_INSTRUCTIONS, tools=["*"]), []
-    changes = {key: value for key in OF_THE_AGENT if (value := getattr(settings, key))}
+        first, others = Agent(model=_NoModel(), instructions=_INSTRUCTIONS, tools=["*"]), []
+    changes = {key: value for key in AGENT_SETTINGS if (value := getattr(settings, key))}
     return [replace(first, **changes) if changes else first, *others]
 
 
 def _load_app(name: str, folder: Path) -> list[Agent]:
     module, _, attribute = name.rpartition(":")
     if not (module and attribute.isidentifier()):
-        raise Mistake(f"--app is MODULE:ATTR, such as support:agent, not {name!r}")
+        raise CommandError(f"--app is MODULE:ATTR, such as support:agent, not {name!r}")
     if module.endswith(".py"):
         path = folder / os.path.expanduser(module)
         if not path.is_file():
-            raise Mistake(f"--app {name}: there is no file {path}")
+            raise CommandError(f"--app {name}: there is no file {path}")
         folder, module = path.parent, path.stem
     sys.path.insert(0, str(folder))
     try:
@@ -188,13 +190,13 @@ def _load_app(name: str, folder: Path) -> list[Agent]:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.name == "<module>"]
         place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        raise Mistake(f"--app {name}: {type(error).__name__}: {error}{place}") from error
+        raise CommandError(f"--app {name}: {type(error).__name__}: {error}{place}") from error
     finally:
-        # A model may write in that folder, so its files must not pass for libraries loaded later.
+        # A model may write in that folder, so its files must not shadow libraries loaded later.
         with suppress(ValueError):
             sys.path.remove(str(folder))
         sys.path.append(str(folder))
     agents = list(found) if isinstance(found, (list, tuple)) else [found]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
-        raise Mistake(f"--app {name} must be an Agent or a list of them, not {found!r:.80}")
+        raise CommandError(f"--app {name} must be an Agent or a list of them, not {found!r:.80}")
     return agents

@@ -16,8 +16,8 @@ from greenroom import (
 from greenroom.kernel import well_formed
 
 from ..config.settings import Settings
-from ..config.turn_flags import Wishes
-from ..exits import Mistake
+from ..config.turn_flags import TurnFlags
+from ..exits import CommandError
 from ..ui.terminal import one_line
 from . import hosts, loading
 from .hosts import Host
@@ -27,22 +27,22 @@ UNFINISHED = ("streaming", "tool_exec", "awaiting_approval")
 _TITLE_LENGTH = 60
 
 
-def open_host(settings: Settings, wishes: Wishes) -> hosts.Opening:
-    """Refuses what it can before a store is made."""
-    if wishes.last or wishes.session is not None:
+def open_host(settings: Settings, choices: TurnFlags) -> hosts.Opening:
+    """Check the flags first, so that a command with a mistake creates no store."""
+    if choices.last or choices.session is not None:
         hosts.require_store(settings)
-    elif wishes.id is None or settings.store_is_missing:
+    elif choices.id is None or settings.store_is_missing:
         require_model(settings)
     root = settings.working_folder
-    for path in () if settings.url else wishes.paths:
+    for path in () if settings.url else choices.paths:
         if not (root / path).resolve().is_relative_to(root):
-            raise Mistake(f"--path {path} is outside the workspace {root}; see --workspace")
-    return hosts.running(settings, incognito=wishes.incognito)
+            raise CommandError(f"--path {path} is outside the workspace {root}; see --workspace")
+    return hosts.running(settings, incognito=choices.incognito)
 
 
 def require_model(settings: Settings, info: SessionInfo | None = None) -> None:
     if not (settings.url or settings.app or settings.model or (info and "large" in info.models)):
-        raise Mistake(loading.NO_MODEL)
+        raise CommandError(loading.NO_MODEL)
 
 
 def require_agent(host: Host, name: str | None) -> None:
@@ -52,32 +52,32 @@ def require_agent(host: Host, name: str | None) -> None:
             raise AgentNotFound(f"the agent {name!r} is not among those here ({', '.join(names)})")
 
 
-async def existing(host: Host, wishes: Wishes) -> Session | None:
-    """The session that the flags name, still asleep; None if they call for a new one."""
-    if wishes.last:
+async def existing(host: Host, choices: TurnFlags) -> Session | None:
+    """The session that the flags name, not yet activated, or None if they ask for a new one."""
+    if choices.last:
         if (session := await host.sessions.last()) is None:
-            raise Mistake("there is no session to continue; leave out --continue to start one")
+            raise CommandError("there is no session to continue; leave out --continue to start one")
         return session
-    if wishes.session is not None:
+    if choices.session is not None:
         try:
-            return await host.sessions.find(wishes.session)
+            return await host.sessions.find(choices.session)
         except SessionNotFound as error:
-            raise Mistake(f"{error}; to make one under that id, use --id") from None
+            raise CommandError(f"{error}; to make one under that id, use --id") from None
     with suppress(SessionNotFound):
-        return None if wishes.id is None else await host.sessions.get(wishes.id)
+        return None if choices.id is None else await host.sessions.get(choices.id)
     return None
 
 
-async def create(host: Host, settings: Settings, wishes: Wishes, opening: str) -> Session:
-    """A session that remembers its models and workspace. `opening` may serve as its title."""
+async def create(host: Host, settings: Settings, choices: TurnFlags, opening: str) -> Session:
+    """Create a session that stores its models and workspace. `opening` is the default title."""
     require_model(settings)
     title = "" if settings.auto_title else title_from(opening)
     session = await host.sessions.create(
-        wishes.id,
-        agent=wishes.agent,
-        title=wishes.title or title,
-        metadata=_place(settings) | wishes.metadata,
-        incognito=wishes.incognito,
+        choices.id,
+        agent=choices.agent,
+        title=choices.title or title,
+        metadata=_workspace_metadata(settings) | choices.metadata,
+        incognito=choices.incognito,
     )
     configured = {"model": settings.model, "small_model": settings.small_model}
     if models := _roles(settings.flags if settings.url or settings.app else configured):
@@ -92,7 +92,7 @@ async def create(host: Host, settings: Settings, wishes: Wishes, opening: str) -
 async def fork(
     session: Session, through: str | None = None, id: str | None = None, title: str | None = None
 ) -> Session:
-    """A fork that goes on with the same models."""
+    """Fork a session, and keep its models."""
     copy = await session.fork(through, id=id, title=title)
     if models := _differing((await session.info()).models, (await copy.info()).models):
         with suppress(InvalidArgument):  # their provider is not loaded here
@@ -105,18 +105,20 @@ def title_from(opening: str) -> str:
 
 
 async def wake(
-    host: Host, settings: Settings, session: Session, wishes: Wishes | None = None
+    host: Host, settings: Settings, session: Session, choices: TurnFlags | None = None
 ) -> tuple[Turn | None, int]:
-    """Wake a session under this command's flags. Gives its unfinished turn, and its last `seq`."""
+    """Apply the flags and activate a session. Returns its unfinished turn and its last `seq`."""
     info = await session.info()
     require_model(settings, info)
-    if wishes and wishes.agent not in (None, info.agent):
-        raise Mistake(f"session {info.hash} belongs to the agent {info.agent!r}; leave out --agent")
+    if choices and choices.agent not in (None, info.agent):
+        raise CommandError(
+            f"session {info.hash} belongs to the agent {info.agent!r}; leave out --agent"
+        )
     if isinstance(host, Runtime):
-        await _require_same_setting(host, settings, session, info)
-    metadata = _place(settings) | (wishes.metadata if wishes else {})
+        await _require_resumable(host, settings, session, info)
+    metadata = _workspace_metadata(settings) | (choices.metadata if choices else {})
     changes: dict[str, Any] = {
-        "title": wishes.title if wishes else None,
+        "title": choices.title if choices else None,
         "models": _differing(_roles(settings.flags), info.models),
         "metadata": _differing(metadata, info.metadata),
     }
@@ -124,14 +126,14 @@ async def wake(
         await session.update(**changes)
     status = await session.status()
     if status.turn_id and status.problem:
-        raise Mistake(f"session {info.hash} cannot go on: {status.problem}")
+        raise CommandError(f"session {info.hash} cannot go on: {status.problem}")
     return await session.turn(status.turn_id) if status.turn_id else None, info.seq
 
 
-async def _require_same_setting(
+async def _require_resumable(
     runtime: Runtime, settings: Settings, session: Session, info: SessionInfo
 ) -> None:
-    """A turn must not go on in another folder by accident, or spend an approval on a lost tool."""
+    """Raise if a turn would resume in another workspace, or awaits a tool that is not loaded."""
     require_agent(runtime, info.agent)
     began_in = info.metadata.get("workspace", str(runtime.workspace))
     if (
@@ -139,7 +141,7 @@ async def _require_same_setting(
         and began_in != str(runtime.workspace)
         and settings.workspace is None
     ):
-        raise Mistake(
+        raise CommandError(
             f"session {info.hash} has a turn that began in {began_in}; "
             "say with --workspace where it is to go on"
         )
@@ -147,13 +149,13 @@ async def _require_same_setting(
         tools = {tool.name for each in runtime.plugins.values() for tool in loading.tools(each)}
         for approval in await session.approvals():
             if approval.name not in tools:
-                raise Mistake(
+                raise CommandError(
                     f"session {info.hash} waits to call {approval.name}, which is no tool here; "
                     "give the --app, --mcp or --config that it began with"
                 )
 
 
-def _place(settings: Settings) -> dict[str, Any]:
+def _workspace_metadata(settings: Settings) -> dict[str, Any]:
     return {} if settings.url else {"workspace": str(settings.working_folder)}
 
 

@@ -1,4 +1,4 @@
-"""Records as people read them."""
+"""Formats sessions, usage, timers and approvals for the terminal."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -118,7 +118,7 @@ def timers(items: Sequence[Timer]) -> None:
 
 
 def request(approval: Approval) -> str:
-    """All of a call. Nobody should approve what they were not shown."""
+    """Format a call that needs approval. Nothing is truncated, so the user sees all of it."""
     lines = [f"{one_line(approval.name)} needs approval"]
     for name, value in approval.arguments.items():
         text = value if isinstance(value, str) else as_json(value)

@@ -18,11 +18,11 @@ class Keyboard(Protocol):
         """The answer to a question, or None at the end of input."""
 
     def recall(self, messages: Iterable[str]) -> None:
-        """Offer these earlier messages under the up arrow."""
+        """Add earlier messages to the prompt's history."""
 
 
 def at_terminal(commands: Iterable[str] = ()) -> Keyboard | None:
-    """None unless there is a person who can both see a prompt and answer it."""
+    """A line editor, or None unless both the input and an output are terminals."""
     if not (sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty())):
         return None
     from .line_editor import LineEditor
@@ -55,7 +55,7 @@ async def all_input() -> bytes:
 
 
 def _read(how: Callable[[BinaryIO], bytes]) -> asyncio.Future[bytes]:
-    """Not on the loop's executor, for which exit would wait: the read may never end."""
+    """Read on a daemon thread. The read may never end, and exit would wait for an executor."""
     data: Future[bytes] = Future()
     data.set_running_or_notify_cancel()
 

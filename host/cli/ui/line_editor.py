@@ -1,4 +1,4 @@
-"""The prompt, on prompt_toolkit. Its history is the session's, so no file holds a copy."""
+"""The prompt, on prompt_toolkit. Its history comes from the session, and is not saved to a file."""
 
 import sys
 import termios
@@ -50,7 +50,7 @@ class LineEditor:
             raise
 
     async def answer(self, question: str) -> str | None:
-        # What was typed before the question appeared is no answer to it.
+        # Discard what was typed before the question appeared.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self._questions.input)
         try:

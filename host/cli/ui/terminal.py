@@ -28,7 +28,7 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "yellow": 33, "cyan": 36}
 # Controls but tab and LF; the marks that reorder text; lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile(r"\s*[\t\n\r\u2028\u2029]\s*")
-_REMEDIES: dict[type[Exception], str] = {
+_HINTS: dict[type[Exception], str] = {
     AgentNotFound: "name its module with --app",
     SessionArchived: "run `greenroom sessions unarchive`",
     SessionBusy: "let the turn finish, or run `greenroom sessions cancel`",
@@ -39,7 +39,7 @@ _REMEDIES: dict[type[Exception], str] = {
 
 
 def safe(text: str) -> str:
-    """`text` with each control character spelled out, as in a Python string."""
+    """`text` with each control character escaped, as in a Python string literal."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -49,7 +49,7 @@ def one_line(text: str, most: int | None = None) -> str:
 
 
 def as_json(value: object, *, ascii_only: bool = False) -> str:
-    """One line that reads back unchanged, and is `safe` as it stands."""
+    """One line of JSON, with control characters escaped so that `safe` leaves it unchanged."""
     text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=ascii_only)
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -71,12 +71,12 @@ def out_json(value: object) -> None:
 
 
 def note(text: str, style: Style = "dim") -> None:
-    """Say something that is no part of the command's data."""
+    """Print a line to standard error."""
     write(sys.stderr, f"{text}\n", style)
 
 
 def progress(text: str) -> None:
-    """A line that the next one replaces, at a terminal. Empty text takes it away."""
+    """Print a status line. At a terminal it replaces the last one, and empty text clears it."""
     if sys.stderr.isatty():
         sys.stderr.write(f"\r{' ' * 60}\r")
         write(sys.stderr, one_line(text, 60))
@@ -84,16 +84,16 @@ def progress(text: str) -> None:
         note(text)
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     note(f"greenroom: {one_line(text)}", "red")
 
 
 def explain(error: GreenroomError | OSError) -> str:
-    """The error, with a command in the place of the Python call that it recommends."""
+    """The error's message, with any Python call that it suggests replaced by a command."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if remedy := _REMEDIES.get(type(error)):
-        return re.sub(r"; [^;]*\w\(\)[^;]*$", "", str(error)) + f"; {remedy}"
+    if hint := _HINTS.get(type(error)):
+        return re.sub(r"; [^;]*\w\(\)[^;]*$", "", str(error)) + f"; {hint}"
     return str(error)
 
 
@@ -112,16 +112,16 @@ def prepare() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         elif mode == "w" and isinstance(stream, TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    logging.basicConfig(handlers=[_Notes()], format="%(name)s: %(message)s")
+    logging.basicConfig(handlers=[_StderrHandler()], format="%(name)s: %(message)s")
 
 
-def leave_logging() -> None:
+def remove_log_handler() -> None:
     """Stop sending warnings through `note`, for a command that keeps a log of its own."""
-    for handler in [each for each in logging.root.handlers if isinstance(each, _Notes)]:
+    for handler in [each for each in logging.root.handlers if isinstance(each, _StderrHandler)]:
         logging.root.removeHandler(handler)
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             note(self.format(record), "yellow" if record.levelno >= logging.WARNING else "plain")

@@ -12,31 +12,31 @@ _PREVIEW = 160
 
 
 class Transcript:
-    """The model's answers go to `answers`, unless that is None, and all else to `asides`.
+    """The model's answers go to `answers`, unless that is None, and all else to `notices`.
 
     Without `streaming`, an answer is written once it is stored. A pipe then never gets the text
-    of an attempt that is taken back.
+    of an attempt that is retried.
     """
 
-    def __init__(self, answers: TextIO | None, asides: TextIO, *, streaming: bool = True) -> None:
+    def __init__(self, answers: TextIO | None, notices: TextIO, *, streaming: bool = True) -> None:
         self._answers = answers
-        self._asides = asides
+        self._notices = notices
         self._streaming = streaming
         self._open: tuple[TextIO, Style] | None = None  # the line that is not yet ended
         self._held = ""  # a CR, until the next piece shows whether it ends a line
         self._drafted = False
 
     @classmethod
-    def for_people(cls) -> "Transcript":
+    def for_terminal(cls) -> "Transcript":
         return cls(sys.stdout, sys.stdout)
 
     @classmethod
-    def for_programs(cls, json: bool) -> "Transcript":
+    def for_scripts(cls, json: bool) -> "Transcript":
         return cls(None if json else sys.stdout, sys.stderr, streaming=sys.stdout.isatty())
 
-    def aside(self, text: str, style: Style = "dim") -> None:
+    def notice(self, text: str, style: Style = "dim") -> None:
         self.end_line()
-        write(self._asides, f"{text}\n", style)
+        write(self._notices, f"{text}\n", style)
 
     def end_line(self) -> None:
         if self._open:
@@ -44,7 +44,7 @@ class Transcript:
         self._open, self._held = None, ""
 
     def message(self, message: Message) -> None:
-        """A message of the past."""
+        """Print a stored message."""
         if result := message.result:
             self._outcome(result.name, result.outcome, result.text)
         elif message.role == "assistant":
@@ -53,18 +53,18 @@ class Transcript:
         else:
             images = f" [{display.count(len(message.images), 'image')}]" * bool(message.images)
             speaker = "" if message.role == "user" else message.role
-            self.aside(f"{speaker}> {message.text}{images}", "bold")
+            self.notice(f"{speaker}> {message.text}{images}", "bold")
 
     def event(self, event: Event, *, with_input: bool = False) -> None:
         data = event.data
         match event.topic:
             case "turn.delta" if self._streaming:
                 self._drafted = True
-                self._piece(self._asides, data.reasoning, "dim")
+                self._piece(self._notices, data.reasoning, "dim")
                 self._answer(data.text)
             case "turn.reset" if self._drafted:
                 self._drafted = False
-                self.aside("(that attempt was dropped)")
+                self.notice("(that attempt was dropped)")
             case "message.added" if data.role == "assistant":
                 self._drafted = False
                 self._answer("" if self._streaming else data.text)
@@ -72,15 +72,15 @@ class Transcript:
             case "message.added" if with_input and data.role == "user":
                 self.message(data)
             case "tool.progress":
-                self.aside(f"  {one_line(data.text, _PREVIEW)}")
+                self.notice(f"  {one_line(data.text, _PREVIEW)}")
             case "tool.finished":
                 self._outcome(data.name, data.outcome, data.preview)
             case "turn.resumed":
-                self.aside("(picking up the turn that was cut off)")
+                self.notice("(picking up the turn that was cut off)")
             case "context.compacted":
-                self.aside("(the older messages were summarised, to make room)")
+                self.notice("(the older messages were summarised, to make room)")
             case "turn.finished":
-                self._ending(data)
+                self._turn_result(data)
 
     def _answer(self, text: str) -> None:
         if self._answers:
@@ -99,18 +99,18 @@ class Transcript:
     def _calls(self, message: Message) -> None:
         self.end_line()
         for call in message.tool_calls:
-            self.aside(f"* {display.call(call.name, call.arguments)}", "cyan")
+            self.notice(f"* {display.call(call.name, call.arguments)}", "cyan")
 
     def _outcome(self, name: str, outcome: str, text: str) -> None:
         line = f"  {one_line(name)} {outcome.replace('_', ' ')}: {one_line(text, _PREVIEW)}"
-        self.aside(line.removesuffix(": "), "dim" if outcome == "ok" else "yellow")
+        self.notice(line.removesuffix(": "), "dim" if outcome == "ok" else "yellow")
 
-    def _ending(self, result: TurnResult) -> None:
+    def _turn_result(self, result: TurnResult) -> None:
         self.end_line()
         if result.status == "failed":
             why = one_line(result.error or result.reason or "no reason was stored")
-            self.aside(f"greenroom: the turn failed: {why}", "red")
+            self.notice(f"greenroom: the turn failed: {why}", "red")
         elif result.status == "cancelled":
-            self.aside("(cancelled)", "yellow")
+            self.notice("(cancelled)", "yellow")
         elif result.reason == "length":
-            self.aside("(the answer was cut off by the token limit)", "yellow")
+            self.notice("(the answer was cut off by the token limit)", "yellow")

@@ -2,7 +2,7 @@
 //
 // A view is `show(root, route, signal)`. It fills `root`, and stops all it began when `signal` aborts.
 
-import { startPulse } from "./client/refresh.js";
+import { startRefreshing } from "./client/refresh.js";
 import { takeTokenFromLink } from "./client/token.js";
 import { createSession } from "./session/session-actions.js";
 import { h } from "./ui/dom.js";
@@ -63,6 +63,6 @@ const list = new SessionList(document.getElementById("sessions"));
 bindTheme(document.getElementById("theme"));
 bindKeys(list);
 watchApprovals();
-startPulse();
+startRefreshing();
 addEventListener("hashchange", navigate);
 navigate();

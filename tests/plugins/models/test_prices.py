@@ -7,7 +7,7 @@ import pytest
 
 from greenroom.actors import Usage
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
-from greenroom.plugins.models.prices import Listing
+from greenroom.plugins.models.prices import PriceEntry
 from tests.plugins.models.asking import ask
 
 
@@ -45,7 +45,7 @@ def test_an_unknown_price_is_none_and_never_zero(plugin, name):
 async def test_the_window_comes_from_the_table_unless_it_is_given(connect):
     for given, window in [(None, 128_000), (5000, 5000)]:
         model, _ = await connect(OpenAI, context_window=given)
-        model._listing = Listing(OpenAI.hosted_url, "gpt-4o")
+        model._price_entry = PriceEntry(OpenAI.hosted_url, "gpt-4o")
         await ask(model)
         assert model.context_window == window
 
@@ -53,11 +53,11 @@ async def test_the_window_comes_from_the_table_unless_it_is_given(connect):
 def test_the_table_is_loaded_off_the_event_loop():
     program = """
 import asyncio, sys, threading
-from greenroom.plugins.models.prices import Listing
+from greenroom.plugins.models.prices import PriceEntry
 def note(event, arguments):
     if event == "import" and arguments[0] == "genai_prices.data":
         print(threading.current_thread() is threading.main_thread())
 sys.addaudithook(note)
-asyncio.run(Listing("https://api.openai.com/v1", "gpt-4o").loaded())
+asyncio.run(PriceEntry("https://api.openai.com/v1", "gpt-4o").loaded())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False"]

@@ -6,12 +6,12 @@ import { forgetToken, token } from "./token.js";
 const PATIENCE_MS = 30_000;
 const GATEWAY_STATUSES = [502, 504];
 
-/** `status` is 0 if the server gave no answer. The error is `lasting` if a retry would meet it again. */
+/** `status` is 0 if the server gave no answer. `permanent` means that a retry cannot help. */
 export class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
-    this.lasting = status >= 400 && status < 500 && status !== 429;
+    this.permanent = status >= 400 && status < 500 && status !== 429;
   }
 }
 
@@ -61,7 +61,7 @@ async function call(method, path, options) {
 const get = (path, query) => call("GET", path, { query });
 const post = (path, body, headers) => call("POST", path, { body, headers });
 
-// A browser would resolve the ids "." and "..", so the API takes them behind a tilde.
+// A browser would resolve the ids "." and "..", so the API takes them with a leading tilde.
 const segment = (id) => (/^~*\.\.?$/.test(id) ? "~" : "") + encodeURIComponent(id);
 const at = (id) => `v1/sessions/${segment(id)}`;
 
@@ -89,7 +89,7 @@ export function answer({ session_id, call_id }, verdict) {
 export async function searchSessions(text, limit) {
   const [named, { sessions }] = await Promise.all([
     get("v1/find", { prefix: text }).catch((error) =>
-      error.lasting ? null : Promise.reject(error),
+      error.permanent ? null : Promise.reject(error),
     ),
     get("v1/search", { text, limit }),
   ]);

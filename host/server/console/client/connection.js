@@ -1,21 +1,21 @@
 // Shows whether what is on the page is current.
 
-const troubled = new Set();
+const failing = new Set();
 
-/** Note whether `source`, a stream or the plain requests, is getting through. */
+/** Record whether `source`, a stream or the plain requests, reaches the server. */
 export function report(source, working) {
-  if (working) troubled.delete(source);
-  else troubled.add(source);
+  if (working) failing.delete(source);
+  else failing.add(source);
   const status = document.getElementById("connection");
-  const text = troubled.size ? "Reconnecting" : "Live";
+  const text = failing.size ? "Reconnecting" : "Live";
   if (status.textContent === text) return;
   status.textContent = text;
-  status.dataset.tone = troubled.size ? "warn" : "good";
-  document.getElementById("offline").hidden = !troubled.size;
+  status.dataset.tone = failing.size ? "warn" : "good";
+  document.getElementById("offline").hidden = !failing.size;
 }
 
-export const isTroubled = () => troubled.size > 0;
+export const isDisconnected = () => failing.size > 0;
 
 export function forget(source) {
-  if (troubled.has(source)) report(source, true);
+  if (failing.has(source)) report(source, true);
 }

@@ -1,10 +1,10 @@
 // Tells the views when to read again.
 //
-// Views never fold the bus into state of their own: they read one page from the server, so their
-// cost does not grow with the number of sessions or events. The bus only says "now". Where it
-// would say so all the time, or a connection cannot be spared, a timer says it instead.
+// Views keep no state built from events: they fetch one page from the server, so their cost does
+// not grow with the number of sessions or events. An event only triggers a refresh. A timer does
+// so instead when events are too frequent, or when no connection is free for the stream.
 
-import { isTroubled } from "./connection.js";
+import { isDisconnected } from "./connection.js";
 import { follow } from "./stream.js";
 
 const TOPICS = [
@@ -23,16 +23,16 @@ const READ_GAP_MS = 250;
 
 const listeners = new Set();
 
-export function onPulse(listener, signal) {
+export function onRefresh(listener, signal) {
   listeners.add(listener);
   signal?.addEventListener("abort", () => listeners.delete(listener));
 }
 
-export function pulse() {
+export function refreshViews() {
   for (const listener of listeners) listener();
 }
 
-/** A function that asks for `read`. One runs at a time, and a slow one is run less often. */
+/** Returns a throttled `read`: one call runs at a time, and a slow one runs less often. */
 export function coalesced(read, signal) {
   let running = false;
   let wanted = false;
@@ -54,11 +54,11 @@ export function coalesced(read, signal) {
   };
 }
 
-export function startPulse() {
+export function startRefreshing() {
   let listening = null;
   let ticks = 0;
   let floodedUntil = 0;
-  let heard = 0;
+  let received = 0;
 
   function flooded() {
     floodedUntil = ticks + FLOOD_TICKS;
@@ -71,17 +71,23 @@ export function startPulse() {
     listening?.abort();
     listening = wanted ? new AbortController() : null;
     if (!wanted) return;
-    const onFrame = () => (++heard > FLOOD ? flooded() : pulse());
-    const options = { query: { topic: TOPICS }, signal: listening.signal, onOpen: pulse, onFrame };
+    const onFrame = () => (++received > FLOOD ? flooded() : refreshViews());
+    const options = {
+      query: { topic: TOPICS },
+      signal: listening.signal,
+      onOpen: refreshViews,
+      onFrame,
+    };
     follow("v1/events", options).catch(flooded);
   }
 
   setInterval(() => {
     ticks += 1;
-    heard = 0;
+    received = 0;
     listenOrNot();
-    if (ticks % QUIET_TICKS === 0 || (!document.hidden && (!listening || isTroubled()))) pulse();
+    if (ticks % QUIET_TICKS === 0 || (!document.hidden && (!listening || isDisconnected())))
+      refreshViews();
   }, TICK_MS);
-  document.addEventListener("visibilitychange", pulse);
+  document.addEventListener("visibilitychange", refreshViews);
   listenOrNot();
 }

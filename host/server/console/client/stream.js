@@ -1,7 +1,7 @@
 // Server-sent events over fetch, since EventSource cannot send a bearer token.
 //
-// A browser allows six connections to a host, shared by all its tabs. So a hidden tab lets go of
-// its streams, and takes them up again from the last id when it is shown.
+// A browser allows six connections to a host, shared by all its tabs. So a hidden tab closes its
+// streams, and resumes them from the last id when it is shown.
 
 import { ApiError, request } from "./api.js";
 import { forget, report } from "./connection.js";
@@ -14,7 +14,7 @@ const STATUS_OF = { SessionNotFound: 404, SessionDamaged: 409 };
 
 /**
  * Give each frame, `{type, data, id}` with `data` not yet parsed, to `onFrame` until `signal` aborts.
- * `onOpen` runs at each connection. Rejects only if the server refuses the stream for good.
+ * `onOpen` runs at each connection. Rejects only if the server refuses the stream permanently.
  */
 export async function follow(path, { query, lastId = "", signal, onOpen, onFrame }) {
   const source = Symbol(path);
@@ -26,14 +26,14 @@ export async function follow(path, { query, lastId = "", signal, onOpen, onFrame
     }
     const attempt = new AbortController();
     const either = AbortSignal.any([signal, attempt.signal]);
-    const hangUp = () => attempt.abort();
-    document.addEventListener("visibilitychange", hangUp, { signal: either });
+    const disconnect = () => attempt.abort();
+    document.addEventListener("visibilitychange", disconnect, { signal: either });
     try {
       const headers = lastId === "" ? {} : { "Last-Event-ID": lastId };
       const response = await request("GET", path, { query, headers, signal: either });
       report(source, true);
       onOpen?.();
-      for await (const frames of batches(response, hangUp, lastId)) {
+      for await (const frames of batches(response, disconnect, lastId)) {
         if (frames.length) retry = FIRST_RETRY_MS;
         for (const frame of frames) {
           if (signal.aborted) break;
@@ -42,12 +42,12 @@ export async function follow(path, { query, lastId = "", signal, onOpen, onFrame
         }
       }
     } catch (error) {
-      if (error.lasting) {
+      if (error.permanent) {
         forget(source);
         throw error;
       }
     } finally {
-      hangUp();
+      disconnect();
     }
     if (signal.aborted || document.hidden) continue;
     report(source, false);

@@ -1,7 +1,7 @@
-// A tool call that waits for a yes or a no.
+// The card for a tool call that awaits approval.
 
 import * as api from "../client/api.js";
-import { pulse } from "../client/refresh.js";
+import { refreshViews } from "../client/refresh.js";
 import { ask, attempt, input } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { when } from "../ui/format.js";
@@ -11,7 +11,7 @@ import { fields, sessionLink } from "../ui/widgets.js";
 export function approvalCard(approval, origin) {
   const { session_id, call_id, name, expires_at } = approval;
   const approve = (always) =>
-    attempt("approve", api.answer(approval, { approved: true, always }).finally(pulse));
+    attempt("approve", api.answer(approval, { approved: true, always }).finally(refreshViews));
   // The second half of a double click would land on the card that takes this one's place.
   const button = (kind, label, act, title) =>
     h(kind, { title, onclick: (event) => event.detail < 2 && act() }, label);
@@ -55,5 +55,5 @@ async function deny(approval) {
     danger: true,
     submit: ({ reason }) => api.answer(approval, { approved: false, reason }),
   });
-  pulse();
+  refreshViews();
 }

@@ -1,4 +1,4 @@
-// The box in which the operator writes. Text leaves it only once the server has stored it.
+// The message input. It is cleared only once the server has stored the message.
 
 import * as api from "../client/api.js";
 import { h } from "../ui/dom.js";
@@ -87,7 +87,7 @@ export class Composer {
       else unsent.delete(this.#id);
       this.#onSent();
     } catch (error) {
-      const verdict = error.lasting ? "Not sent" : "Not confirmed, and safe to send again";
+      const verdict = error.permanent ? "Not sent" : "Not confirmed, and safe to send again";
       this.#problem.textContent = `${verdict}: ${error.message}`;
     } finally {
       this.#sending = false;

@@ -1,7 +1,7 @@
 // What an operator can do to a session as a whole.
 
 import * as api from "../client/api.js";
-import { pulse } from "../client/refresh.js";
+import { refreshViews } from "../client/refresh.js";
 import { ask, attempt, checkbox, input } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
 import { nameOf } from "../ui/format.js";
@@ -39,7 +39,7 @@ export async function rename(info) {
     verb: "Rename",
     submit: ({ title }) => api.renameSession(info.id, title),
   });
-  pulse();
+  refreshViews();
 }
 
 /** Fork the whole history, or up to the message `through`. */
@@ -75,17 +75,17 @@ export function remove(info) {
     async submit() {
       await api.deleteSession(info.id);
       location.hash = "#/";
-      pulse();
+      refreshViews();
     },
   });
 }
 
 /** `verb` is cancel, archive, unarchive, restore or unquarantine. */
 export function command(id, verb) {
-  return attempt(verb, api.command(id, verb).finally(pulse));
+  return attempt(verb, api.command(id, verb).finally(refreshViews));
 }
 
 function show(info) {
   openSession(info.id);
-  pulse();
+  refreshViews();
 }

@@ -1,7 +1,7 @@
-// The stretch of a session's stored events that is on the page.
+// The range of a session's stored events that is on the page.
 //
-// `events` has no gaps and a bounded length. It grows at either end and gives way at the other.
-// `#tail` always holds the newest events, so the way back to the present needs no request.
+// `events` has no gaps and a bounded length. It grows at one end and is trimmed at the other.
+// `#tail` always holds the newest events, so jumping to the end needs no request.
 
 export const PAGE = 150;
 const MOST = 4 * PAGE;

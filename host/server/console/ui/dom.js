@@ -15,7 +15,7 @@ export function h(name, attributes, ...children) {
   return element;
 }
 
-/** Make `parent` hold `children`, in its present nodes where they fit: focus and selection stay. */
+/** Update `parent` to hold `children`. Nodes are reused, so that focus and selection stay. */
 export function patch(parent, ...children) {
   const focused = document.activeElement;
   patchChildren(parent, nodes(children));
@@ -26,7 +26,7 @@ export function patch(parent, ...children) {
 
 const PAINT_GAP = 40;
 
-/** A function that asks for `paint`. However often it is called, painting leaves time for input. */
+/** Returns a throttled `paint`, which leaves time for input however often it is called. */
 export function batched(paint) {
   let wanted = false;
   let notBefore = 0;

@@ -1,4 +1,4 @@
-// Numbers, times and values in words.
+// Formats numbers, times and values.
 
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const WHOLE = new Intl.NumberFormat("en");
@@ -39,7 +39,7 @@ export function cost(usage) {
   return `$${dollars.toFixed(dollars > 0 && dollars < 1 ? 4 : 2)}`;
 }
 
-/** A value as it is, with control and direction characters spelt out so that they hide nothing. */
+/** A value as text, with control and bidi characters escaped so that they hide nothing. */
 export function literal(value) {
   const text = typeof value === "string" && value ? value : JSON.stringify(value, null, 2);
   return text.replace(UNSEEN, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);

@@ -1,7 +1,7 @@
 // The calls that wait for an answer in any session: their count, and the view of them.
 
 import * as api from "../client/api.js";
-import { coalesced, onPulse } from "../client/refresh.js";
+import { coalesced, onRefresh } from "../client/refresh.js";
 import { approvalCard } from "../session/approval-card.js";
 import { h, patch } from "../ui/dom.js";
 import { nameOf } from "../ui/format.js";
@@ -26,7 +26,7 @@ const refresh = coalesced(async () => {
 });
 
 export function watchApprovals() {
-  onPulse(refresh);
+  onRefresh(refresh);
   refresh();
 }
 

@@ -1,7 +1,7 @@
 // The view of one session: its header, transcript, approvals, composer and facts.
 
 import * as api from "../client/api.js";
-import { coalesced, onPulse } from "../client/refresh.js";
+import { coalesced, onRefresh } from "../client/refresh.js";
 import { follow, readRange } from "../client/stream.js";
 import { approvalCard } from "../session/approval-card.js";
 import { Composer } from "../session/composer.js";
@@ -53,7 +53,7 @@ class Conversation {
       this.#signal,
     );
     root.append(h("p.empty", null, "Loading…"));
-    onPulse(this.#refresh, this.#signal);
+    onRefresh(this.#refresh, this.#signal);
     this.#refresh();
   }
 
@@ -64,7 +64,7 @@ class Conversation {
     if (this.#signal.aborted) return;
     known.info = info;
     if (!this.#transcript) this.#open(info);
-    // Asking for the status wakes a session, so one that is only being looked at can sleep.
+    // Asking for the status activates a session, so skip it for one that is only being viewed.
     const stale = this.#statusIsStale;
     this.#statusIsStale = false;
     [known.status, known.approvals, known.children] = await Promise.all([
@@ -185,7 +185,7 @@ function header(info, state, factsToggle) {
   ];
 }
 
-/** Why the session takes no input, and the way out. */
+/** Why the session takes no input, and the action that fixes it. */
 function obstacle({ info, status, readError, streamError }) {
   const banner = (kind, text, label) =>
     h(

@@ -1,4 +1,4 @@
-// Keyboard shortcuts. Each only moves the focus or opens something: none answers or destroys.
+// Keyboard shortcuts. Each only moves the focus or opens something: none approves or deletes.
 
 import { createSession } from "../session/session-actions.js";
 import { ask } from "../ui/dialogs.js";

@@ -1,7 +1,7 @@
 // The list of sessions: one page at a time, or the best matches of a search.
 
 import * as api from "../client/api.js";
-import { coalesced, onPulse } from "../client/refresh.js";
+import { coalesced, onRefresh } from "../client/refresh.js";
 import { createSession } from "../session/session-actions.js";
 import { h, patch } from "../ui/dom.js";
 import { ago, cost, counted, nameOf, tokensOf } from "../ui/format.js";
@@ -10,7 +10,7 @@ import { empty, failure, stateBadge, time } from "../ui/widgets.js";
 
 const PAGE = 50;
 const TYPING_MS = 150;
-const HOLD_MS = 1200; // rows keep still for this long after the operator last aimed at one
+const HOLD_MS = 1200; // rows are not reordered for this long after the operator points at one
 
 export class SessionList {
   #search = h("input", {
@@ -45,7 +45,7 @@ export class SessionList {
     root.onkeydown = (event) => this.#onKey(event);
     this.#rows.onpointermove = () => this.#hold();
     this.#rows.onpointerleave = this.#rows.onclick = () => (this.#heldUntil = 0);
-    onPulse(this.#refresh);
+    onRefresh(this.#refresh);
     this.#refresh();
   }
 

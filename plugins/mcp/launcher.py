@@ -1,9 +1,9 @@
-"""A program that runs a server, and ends the server's whole process group with it or its host.
+"""Runs an MCP server, and kills its process group when the server or the host exits.
 
-    python tether.py HOST_PID COMMAND [ARGUMENT ...]
+    python launcher.py HOST_PID COMMAND [ARGUMENT ...]
 
 A host that is killed closes the server's input, but not every server exits on that, and `npx` and
-its like leave children of their own. The tether is started as the leader of a new process group.
+similar commands leave child processes. This script leads a new process group.
 """
 
 import os
