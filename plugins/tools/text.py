@@ -102,6 +102,9 @@ class Encoding(Struct, frozen=True):
         file.seek(len(self.bom))
         with io.TextIOWrapper(file, self.name, "greenroom-invalid") as reader:
             while line := reader.readline(longest):
+                if line[-1] == "\n" and _INVALID not in line:  # the usual case, and grep's hot path
+                    yield Line(line, False, False)
+                    continue
                 rest, cut = line, False
                 while rest and not rest.endswith("\n"):
                     rest = reader.readline(SAMPLE)
