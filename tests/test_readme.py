@@ -31,6 +31,13 @@ def test_the_python_prints_what_the_readme_shows(tmp_path):
         )
 
 
+@pytest.mark.parametrize("page", ["plugins", "loops"])
+def test_the_program_that_opens_a_page_prints_what_the_page_shows(tmp_path, page):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    code, shown = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", text, re.DOTALL).groups()
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == shown
+
+
 def test_every_link_in_the_readme_and_docs_leads_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

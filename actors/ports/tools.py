@@ -62,6 +62,8 @@ class ToolOutput(Struct, frozen=True):
     files: Sequence[str] = ()
     """The files that it changed."""
     error: bool = False
+    unfinished: bool = False
+    """The work was cut off, and may have taken effect. It counts as `OutcomeUnknown` does."""
 
     @classmethod
     def of(cls, value: object) -> "ToolOutput":

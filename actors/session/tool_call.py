@@ -200,7 +200,8 @@ class ToolCallJob(Job):
     def _returned(self, value: object) -> CallResult:
         try:
             output = ToolOutput.of(value)
-            ended = self._ended("error" if output.error else "ok", output.text)
+            outcome: Outcome = "error" if output.error else "ok"
+            ended = self._ended("unknown" if output.unfinished else outcome, output.text)
             if not (output.images or output.commands or output.files):
                 return ended
             images = tuple(Image(bytes(i.data), well_formed(i.media_type)) for i in output.images)

@@ -135,4 +135,5 @@ def _sendable(value: object) -> ToolOutput:
         [well_formed(str(command)) for command in output.commands],
         [well_formed(str(file)) for file in output.files],
         bool(output.error),
+        bool(output.unfinished),
     )

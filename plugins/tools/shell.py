@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from greenroom.actors import Context, OutcomeUnknown, ToolError, ToolOutput, tool
+from greenroom.actors import Context, ToolError, ToolOutput, tool
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
@@ -128,10 +128,10 @@ class Shell(Plugin):
 
 
 def _result(command: str, ended: CommandResult) -> ToolOutput:
-    """Raises `OutcomeUnknown` if the command was killed, so that a repeat needs approval."""
     text = ended.output and ended.output.removesuffix("\n") + "\n"
     if ended.stopped:
-        raise OutcomeUnknown(f"{text}[killed: {ended.stopped}; it may have partly taken effect]")
+        text += f"[killed: {ended.stopped}; it may have partly taken effect]"
+        return ToolOutput(text, commands=[command], unfinished=True)
     if not ended.status:
         return ToolOutput(ended.output or "[no output]", commands=[command])
     status = ended.status if ended.status > 0 else 128 - ended.status

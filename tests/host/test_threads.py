@@ -12,6 +12,7 @@ ARGUMENTS = {
     **dict.fromkeys(["title", "key", "value", "name", "prefix", "pattern"], "x"),
     **dict.fromkeys(["call_id", "turn_id", "id"], "t1-0"),
     "role": "user",
+    "grace": 0,
     "topic": "app.x",
     "target": print,
     "text": '{"role": "user", "content": "hi"}',

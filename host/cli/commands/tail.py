@@ -7,7 +7,7 @@ from contextlib import aclosing
 import click
 
 from greenroom import Event, Message, Runtime
-from greenroom.bus import Feed, Pattern
+from greenroom.bus import GAP, Feed, Pattern
 from greenroom.kernel.journal import short_hash
 
 from ..config import flags
@@ -51,7 +51,7 @@ async def tail(
             events = _live(host, pattern)
         async with aclosing(events):
             async for event in events:
-                if event.topic == "bus.gap" or wanted.matches(event.topic):
+                if event.topic == GAP or wanted.matches(event.topic):
                     terminal.out_json(event) if settings.json else terminal.out(_line(event))
 
 

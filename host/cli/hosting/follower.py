@@ -14,6 +14,7 @@ from greenroom import (
     TurnResult,
     child_id,
 )
+from greenroom.actors import events as ev
 
 from ..exits import Interrupted, on_signal, race
 from ..ui import display
@@ -66,7 +67,7 @@ class Follower:
             return None
         async with aclosing(self.session.events(after=self.seen)) as events:
             async for event in events:
-                if event.topic == "turn.started" and event.turn_id:
+                if event.topic == ev.TurnStarted.topic and event.turn_id:
                     return await self.session.turn(event.turn_id)
                 self.seen = event.seq or self.seen
                 if end is not None and end <= self.seen:
@@ -80,8 +81,8 @@ class Follower:
                 if reached >= after or (event.seq or 0) > after:
                     self._transcript.event(event, with_input=with_input)
                 reached = event.seq or reached
-                self._started |= event.topic == "turn.started"
-                if event.topic == "approval.requested":
+                self._started |= event.topic == ev.TurnStarted.topic
+                if event.topic == Approval.topic:
                     await self._ask(event.data)
         self.seen = max(self.seen, reached)
         return await turn.result()

@@ -4,6 +4,7 @@ import sys
 from typing import TextIO
 
 from greenroom import Event, Message, TurnResult
+from greenroom.actors import events as ev
 
 from . import display
 from .terminal import Style, one_line, write
@@ -58,28 +59,28 @@ class Transcript:
     def event(self, event: Event, *, with_input: bool = False) -> None:
         data = event.data
         match event.topic:
-            case "turn.delta" if self._streaming:
+            case ev.Delta.topic if self._streaming:
                 self._drafted = True
                 self._piece(self._notices, data.reasoning, "dim")
                 self._answer(data.text)
-            case "turn.reset" if self._drafted:
+            case ev.TurnReset.topic if self._drafted:
                 self._drafted = False
                 self.notice("(that attempt was dropped)")
-            case "message.added" if data.role == "assistant":
+            case Message.topic if data.role == "assistant":
                 self._drafted = False
                 self._answer("" if self._streaming else data.text)
                 self._calls(data)
-            case "message.added" if with_input and data.role == "user":
+            case Message.topic if with_input and data.role == "user":
                 self.message(data)
-            case "tool.progress":
+            case ev.ToolProgress.topic:
                 self.notice(f"  {one_line(data.text, _PREVIEW)}")
-            case "tool.finished":
+            case ev.ToolFinished.topic:
                 self._outcome(data.name, data.outcome, data.preview)
-            case "turn.resumed":
+            case ev.TurnResumed.topic:
                 self.notice("(picking up the turn that was cut off)")
-            case "context.compacted":
+            case ev.ContextCompacted.topic:
                 self.notice("(the older messages were summarised, to make room)")
-            case "turn.finished":
+            case TurnResult.topic:
                 self._turn_result(data)
 
     def _answer(self, text: str) -> None:
