@@ -123,7 +123,7 @@ class Backlog(Generic[E]):
             record, session_id = logged.record, logged.record.session_id
             if (tail := self.tails.get(session_id)) is None or not (tail.lines or tail.deleted):
                 tail = self.tails[session_id] = Tail.of(bases[session_id])
-                if tail.stored.entry.damage:
+                if tail.stored.entry.damage or tail.stored.unusable:
                     tail.base = record.seq - 1
             if record.topic == DELETED:
                 tail.head, keys = None, None

@@ -17,8 +17,10 @@ from greenroom.bus import Log, failure_fields
 
 from ...errors import JournalError
 from ..port import E
+from ..record import Codec
+from . import pending
 from .backlog import Cut, Tail
-from .files import SessionFiles, Stored
+from .files import FileFault, SessionFiles, Stored
 from .index import Index, Update
 from .log import LogWriter, remove_segments
 from .search import index_some_words
@@ -30,24 +32,29 @@ _log = Log(__name__)
 def write_cut(files: SessionFiles[E], index: Index[E], cut: Cut[E]) -> dict[str, Stored[E]]:
     """Make a cut durable, and say how each session's file now stands. It blocks."""
     layout = files.layout
-    updates, deleted, changed, folders = [], [], [], set()
-    for session_id, tail in cut.tails.items():
-        if tail.deleted:
-            deleted.append(session_id)
-            folders.add(os.path.dirname(files.purge(session_id)))
-        elif tail.lines:
-            changed.append(path := layout.session(session_id))
-            folders.add(os.path.dirname(path))
-            updates.append(_extend(files, path, tail))
-        elif tail.stored.exists and tail.stored.keys is not None:
-            updates.append(Update(tail.stored))
+    deleted = [session_id for session_id, tail in cut.tails.items() if tail.deleted]
+    for _, line in cut.tombstones:
+        _purge(files, line)
     if cut.tombstones:
         path = f"{layout.tombstones}/{cut.tombstones[0][0]:016d}.jsonl"
         layout.write(path, [b"".join(line for _, line in cut.tombstones)])
+    folders = {layout.pending}  # a merge may have removed a file there, and failed to sync
     if deleted:
         layout.remove_folder(layout.log_aside)
         folders |= {layout.snapshots, layout.aside}
-    files.disk.sync([*changed, *sorted(folders)])
+        folders |= {os.path.dirname(layout.session(session_id)) for session_id in deleted}
+    changed = {layout.session(name): tail for name, tail in cut.tails.items() if tail.lines}
+    try:
+        updates = [_extend(files, path, tail) for path, tail in changed.items()]
+        written = [path for path, tail in changed.items() if not tail.stored.unusable]
+        files.disk.sync([*written, *sorted({*folders, *map(os.path.dirname, written)})])
+    except OSError:
+        # A shared sync does not say which file failed, so write and sync each on its own.
+        updates = [_extend_alone(files, path, tail) for path, tail in changed.items()]
+        files.disk.sync(sorted(folders))
+    for tail in cut.tails.values():
+        if not (tail.deleted or tail.lines) and tail.stored.exists and tail.stored.keys is not None:
+            updates.append(Update(tail.stored))
     with index.writing(files.disk):
         index.put(updates)
         index.add_tombstones(cut.tombstones)
@@ -62,18 +69,76 @@ def write_cut(files: SessionFiles[E], index: Index[E], cut: Cut[E]) -> dict[str,
     }
 
 
+def _purge(files: SessionFiles[E], tombstone: bytes) -> None:
+    """Remove a deleted session's files. If one resists, its pending file keeps the tombstone."""
+    layout, session_id = files.layout, Codec.parse(tombstone).session_id
+    path, pending_file = layout.session(session_id), layout.pending_file(session_id)
+    try:
+        files.isolate(path, partial(files.purge, session_id), partial(pending.probe, layout, 1))
+    except FileFault:
+        pending.add(files, session_id, 0, [tombstone])
+    else:
+        for each in (pending_file, f"{pending_file}.new"):
+            files.disk.remove(each)
+
+
 def _extend(files: SessionFiles[E], path: str, tail: Tail[E]) -> Update:
-    stored, positions, size = tail.stored, tail.positions, files.stretch_bytes
+    stored = tail.stored
+    if stored.unusable:
+        return _add_to_pending(files, tail, stored.entry.damage or f"{path}: it cannot be written")
     if files.disk.stat(path) != stored.stamp:
         stored = files.verify(stored, through=tail.base)
     assert tail.entry is not None
     stored = files.extend(path, stored, tail.entry, b"".join(tail.lines))
-    runs, count = {}, 0
+    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base))
+
+
+def _extend_alone(files: SessionFiles[E], path: str, tail: Tail[E]) -> Update:
+    def write_and_sync() -> Update:
+        update = _extend(files, path, tail)
+        if not update.stored.unusable:
+            files.disk.sync([path, os.path.dirname(path)])
+        return update
+
+    probe = partial(pending.probe, files.layout, sum(map(len, tail.lines)))
+    try:
+        return files.isolate(path, write_and_sync, probe)
+    except FileFault as fault:
+        return _add_to_pending(files, tail, str(fault))
+
+
+def _add_to_pending(files: SessionFiles[E], tail: Tail[E], reason: str) -> Update:
+    assert tail.entry is not None
+    pending.add(files, tail.entry.id, tail.base, tail.lines)
+    stored = pending.mark_unusable(tail.entry, reason)
+    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base))
+
+
+def _runs(files: SessionFiles[E], positions: list[int], base: int) -> dict[int, int]:
+    """The first `seq` in each stretch of the feed, for records that follow `seq` `base`."""
+    runs, count, size = {}, 0, files.stretch_bytes
     while count < len(positions):
         stretch = positions[count] // size
-        runs[stretch] = tail.base + count + 1
+        runs[stretch] = base + count + 1
         count = bisect_left(positions, (stretch + 1) * size)
-    return Update(stored, tail.keys, runs)
+    return runs
+
+
+def merge_pending(files: SessionFiles[E], index: Index[E]) -> None:
+    """Try to merge every pending file, and record the outcome in the index. It blocks."""
+    for path in files.layout.files(files.layout.pending):
+        if not (records := [each.record for each in files.read_pending(path)]):
+            continue
+        session_id, reach = records[0].session_id, records[-1].position
+        stored = pending.verify(files, index.get(session_id) or files.blank(session_id), merge=True)
+        runs = _runs(files, [record.position for record in records], records[0].seq - 1)
+        with index.writing(files.disk):
+            if stored.exists:
+                index.put([Update(stored, runs=runs)])
+            elif index.get(session_id):  # a rebuild has indexed a deleted session's file
+                index.remove([session_id])
+                index.note(unscrubbed=1)
+            index.note(highest=max(index.meta("highest"), reach, stored.reach))
 
 
 def scrub(files: SessionFiles[E], index: Index[E]) -> None:

@@ -22,6 +22,7 @@ from ...errors import JournalError, SessionDamaged, SessionExists, SessionNotFou
 from ..port import DELETED, Deleted, E, partition_of
 from .backlog import Tail
 from .checkpoint import Checkpointer
+from .files import Stored
 from .log import LogWriter
 from .store import Store
 
@@ -48,8 +49,14 @@ class _NotYet(Exception):
     """The append must wait for the session that this names."""
 
 
-def damaged(session_id: str, damage: str) -> SessionDamaged:
-    return SessionDamaged(f"session {session_id!r} is damaged ({damage}); run `greenroom repair`")
+def damaged(stored: Stored[E]) -> SessionDamaged:
+    """The error for a session whose entry has `damage`."""
+    name, damage = f"session {stored.entry.id!r}", stored.entry.damage
+    if stored.unusable:
+        return SessionDamaged(
+            f"the file of {name} cannot be used ({damage}); mend it, or run `greenroom repair`"
+        )
+    return SessionDamaged(f"{name} is damaged ({damage}); run `greenroom repair`")
 
 
 class Committer(Generic[E]):
@@ -85,7 +92,7 @@ class Committer(Generic[E]):
             self._stage(session_id, events, done)
         except Exception as error:
             tail = self._backlog.tails.get(session_id)
-            if isinstance(error, _NotYet) or (tail is not None and tail.pending):
+            if isinstance(error, _NotYet) or (tail and (tail.pending or tail.stored.unusable)):
                 self._parked[session_id] = parked = [(events, done)]
                 self._store.spawn(self._unpark(session_id, parked))
             else:
@@ -136,10 +143,12 @@ class Committer(Generic[E]):
                 raise _NotYet(session_id)
             if seq != 1:
                 raise SessionNotFound.named(session_id)
-        elif seq == 1:
+            if tail.stored.unusable:
+                raise self._not_removed(session_id)
+        elif seq == 1 and not tail.stored.unusable:
             raise SessionExists.named(session_id)
-        elif damage := tail.stored.entry.damage:
-            raise damaged(session_id, damage)
+        elif tail.stored.entry.damage:
+            raise damaged(tail.stored)
         else:
             raise JournalError(f"session {session_id!r} does not continue at seq {seq}")
 
@@ -151,6 +160,8 @@ class Committer(Generic[E]):
     async def _unpark(self, session_id: str, parked: _Parked) -> None:
         try:
             await self._settled()
+            if (tail := self._backlog.tails.get(session_id)) and tail.stored.unusable:
+                await self._store.current(session_id)  # the file may have been mended
             while parked:
                 try:
                     self._stage(session_id, *parked[0])
@@ -188,6 +199,8 @@ class Committer(Generic[E]):
         if tail.head is None:
             if tail.deleted:
                 await self._purge()  # the first delete may have failed half-way
+            elif tail.stored.unusable:
+                raise self._not_removed(session_id)
             raise SessionNotFound.named(session_id)
         tree = {**self._descendants(tail.head), session_id: tail}
         data = {"partition": partition_of(tail.head.root)}
@@ -207,7 +220,20 @@ class Committer(Generic[E]):
         if on_commit:
             on_commit(tombstones)
         await self._purge()
+        for gone in tree:
+            if self._has_pending_file(gone):
+                raise self._not_removed(gone)
         return tombstones
+
+    def _has_pending_file(self, session_id: str) -> bool:
+        store = self._store
+        return bool(store.point(lambda _: store.disk.stat(store.layout.pending_file(session_id))))
+
+    def _not_removed(self, session_id: str) -> JournalError:
+        return JournalError(
+            f"session {session_id!r} is deleted, but its content is not yet purged: "
+            f"{self._store.layout.session(session_id)} cannot be removed"
+        )
 
     def _descendants(self, top: E) -> dict[str, Tail[E]]:
         indexed = self._store.point(lambda index: index.descendants(top.root))

@@ -154,7 +154,8 @@ class RealDisk:
             os.mkdir(path, 0o700)
 
     def open(self, path: str, *, write: bool = False) -> File:
-        return RealFile(os.open(path, os.O_RDWR | os.O_CREAT if write else os.O_RDONLY, 0o600))
+        flags = os.O_RDWR | os.O_CREAT if write else os.O_RDONLY
+        return RealFile(os.open(path, flags | os.O_NONBLOCK, 0o600))  # a FIFO must not hang it
 
     def rename(self, source: str, target: str) -> None:
         os.replace(source, target)

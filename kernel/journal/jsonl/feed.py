@@ -78,13 +78,21 @@ def _gather(
     found = [_place_tombstone(files.codec, Codec.parse(line)) for line in tombstones]
     for session_id, root, first_seq in runs:
         if session_id not in deleted:
-            partition = partition_of(root)
-            for record, event in files.sound_records(session_id, first_seq - 1):
-                if record.position >= span.stop:
-                    break
-                if record.position >= span.start:
-                    found.append(Placed(partition, record.position, event))
+            read = partial(_read_run, files, session_id, partition_of(root), first_seq, span)
+            found += files.unless_unusable(session_id, read) or []
     return sorted(found, key=_position)
+
+
+def _read_run(
+    files: SessionFiles[E], session_id: str, partition: int, first_seq: int, span: range
+) -> list[Placed]:
+    found = []
+    for record, event in files.sound_records(session_id, first_seq - 1):
+        if record.position >= span.stop:
+            break
+        if record.position >= span.start:
+            found.append(Placed(partition, record.position, event))
+    return found
 
 
 def _place_tombstone(codec: Codec, record: Record) -> Placed:

@@ -1,23 +1,37 @@
 """Session files: reading pages of them, verifying them whole, and adding to them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from typing import Generic
+from typing import Generic, TypeVar
 from zlib import crc32
 
 from msgspec import Struct, structs
 
 from greenroom.bus import Event, Log
 
-from ..port import E, View
+from ..port import DELETED, E, View
 from ..record import BadRecord, Codec, NewerFormat, Record, is_torn, trim
 from . import lines
 from .disk import File, Stamp
 from .layout import Layout
+from .log import Logged
+
+T = TypeVar("T")
 
 PAGE_BYTES = 4 << 20
 STRETCH_BYTES = 2 << 20
+UNUSABLE = Stamp(-1, -1)
+"""The stamp of a file that cannot be read or written. It matches none, so each use retries."""
+_ATTEMPTS = 5
 _log = Log(__name__)
+
+
+class FileFault(Exception):
+    """One session's file keeps failing while the disk works. The message names the file."""
+
+
+def describe(path: str, error: OSError) -> str:
+    return f"{path}: {error.strerror or error}"
 
 
 class Stored(Struct, Generic[E]):
@@ -40,6 +54,11 @@ class Stored(Struct, Generic[E]):
     def exists(self) -> bool:
         return bool(self.entry.seq or self.entry.damage)
 
+    @property
+    def unusable(self) -> bool:
+        """The file cannot be read or written. `entry` is then the last one known."""
+        return self.stamp == UNUSABLE
+
     def damaged(self, damage: str) -> "Stored[E]":
         return structs.replace(self, entry=structs.replace(self.entry, damage=damage))
 
@@ -56,6 +75,40 @@ class SessionFiles(Generic[E]):
 
     def blank(self, session_id: str) -> Stored[E]:
         return Stored(self.view.entry_type(id=session_id))
+
+    def is_unchanged(self, stored: Stored[E]) -> bool:
+        """Whether the file has the stamp in `stored`. If `stat` fails, it needs verifying."""
+        try:
+            return self.disk.stat(self.layout.session(stored.entry.id)) == stored.stamp
+        except OSError:
+            return False
+
+    def isolate(
+        self, path: str, work: Callable[[], T], probe: Callable[[], object] | None = None
+    ) -> T:
+        """Run `work` on one file, with retries, and tell that file's faults from the disk's.
+
+        After each failure `probe` does the same kind of I/O elsewhere; by default, a read.
+
+        Raises:
+            FileFault: `work` failed every time, and `probe` never did.
+            OSError: `probe` failed too.
+        """
+        for _ in range(_ATTEMPTS):
+            try:
+                return work()
+            except OSError as error:
+                reason = describe(path, error)
+                probe() if probe else self.layout.read(self.layout.format)
+        raise FileFault(reason)
+
+    def read_pending(self, path: str) -> list[Logged]:
+        """The valid records of a pending file, if it exists. Any others show later as a gap."""
+        records = []
+        for line in (self.layout.read(path) or b"").split(b"\n"):
+            with suppress(BadRecord):
+                records.append(Logged(Codec.parse(line), line + b"\n"))
+        return records
 
     def read(self, stored: Stored[E], after: int, limit: int) -> list[Event]:
         """Up to `limit` events after `seq` `after`. `BadRecord` means that `stored` is wrong."""
@@ -96,16 +149,38 @@ class SessionFiles(Generic[E]):
         raise BadRecord("the file ends early")
 
     def sound_records(self, session_id: str, after: int) -> Iterator[tuple[Record, Event]]:
-        """What can be read after `seq` `after`, whatever has become of the file."""
-        path = self.layout.session(session_id)
-        if (stamp := self.disk.stat(path)) is None:
-            return
-        with suppress(FileNotFoundError), closing(self.disk.open(path)) as file:
-            for record, _ in lines.sound(file, lines.seek(file, stamp.size, after), stamp.size):
+        """The valid records after `seq` `after`, pending ones included. Damage is skipped."""
+        # Read first, since a merge may move them to the session's file meanwhile.
+        pending = self.read_pending(self.layout.pending_file(session_id))
+        try:
+            for record in self._records(self.layout.session(session_id), after):
                 if record.seq > after and record.session_id == session_id:
                     with suppress(BadRecord):
                         yield record, self.codec.event(record)
                         after = record.seq
+        except OSError:
+            if not pending:
+                raise
+            _log.error("journal.file_skipped", file=self.layout.session(session_id))
+        for each in pending:
+            if each.record.seq > after and each.record.topic != DELETED:
+                with suppress(BadRecord):
+                    yield each.record, self.codec.event(each.record)
+
+    def _records(self, path: str, after: int) -> Iterator[Record]:
+        if (stamp := self.disk.stat(path)) is not None:
+            with suppress(FileNotFoundError), closing(self.disk.open(path)) as file:
+                for record, _ in lines.sound(file, lines.seek(file, stamp.size, after), stamp.size):
+                    yield record
+
+    def unless_unusable(self, session_id: str, read: Callable[[], T]) -> T | None:
+        """The result of `read`, or None and a log line if the session's file cannot be read."""
+        path = self.layout.session(session_id)
+        try:
+            return self.isolate(path, read)
+        except FileFault:
+            _log.error("journal.file_skipped", file=path)
+            return None
 
     def owner(self, path: str) -> str | None:
         """The session that a file belongs to, going by its sound records."""
@@ -189,13 +264,12 @@ class SessionFiles(Generic[E]):
             return structs.replace(stored, stamp=stamp)
         return Stored(entry, offset + len(data), stamp, stored.keys, stored.runs)
 
-    def purge(self, session_id: str) -> str:
-        """Remove every file of a session, and return the path of the main one."""
+    def purge(self, session_id: str) -> None:
+        """Remove a session's snapshot, copies in `aside/` and file. Nothing is synced."""
         path, snapshot = self.layout.session(session_id), self.layout.snapshot(session_id)
-        for each in (path, f"{path}.new", snapshot, f"{snapshot}.new"):
-            self.disk.remove(each)
         self.layout.remove_folder(self.layout.aside_of(path))
-        return path
+        for each in (snapshot, f"{snapshot}.new", f"{path}.new", path):
+            self.layout.remove(each)
 
 
 def expect(record: Record, session_id: str, seq: int) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from ..port import AT_ONCE, E, Query, short_hash
 from .disk import Disk, Stamp
-from .files import Stored
+from .files import UNUSABLE, Stored
 
 SCHEMA_VERSION = 1
 _SCHEMA = """
@@ -137,8 +137,10 @@ class Index(Generic[E]):
 
     def extents(self) -> Iterator[tuple[str, int, bool]]:
         """Each session's id, its last `seq`, and whether it was sound."""
-        for session_id, seq, entry in self._db.execute("SELECT id, seq, entry FROM sessions"):
-            yield session_id, seq, msgspec.json.decode(entry).get("damage") is None
+        sql = "SELECT id, seq, file_size, entry FROM sessions"
+        for session_id, seq, file_size, entry in self._db.execute(sql):
+            damage = msgspec.json.decode(entry).get("damage")
+            yield session_id, seq, damage is None or file_size == UNUSABLE.size
 
     def entries(self, query: Query, leave_out: Collection[str]) -> list[E]:
         """SQL narrows the rows by whatever has an index, and `Query.matches` has the last word."""

@@ -15,14 +15,14 @@ import msgspec
 
 from greenroom.bus import Cursor, Event, InvalidArgument, Placed, RuntimeStopped
 
-from ...errors import JournalError
+from ...errors import JournalError, SessionDamaged
 from ..port import PARTITIONS, E, Query, View
 from ..record import BadRecord, Codec, trim
 from .backlog import Tail
 from .commit import damaged
 from .disk import Disk, RealDisk
 from .feed import read_feed
-from .files import STRETCH_BYTES, SessionFiles
+from .files import STRETCH_BYTES, SessionFiles, Stored
 from .layout import Layout
 from .modes import Reader, Tuning, Writer
 from .search import search, words_of
@@ -128,17 +128,20 @@ class JsonlJournal(Generic[E]):
         for _ in range(_READ_ATTEMPTS):
             if (entry := tail.visible) is None:
                 return []
-            stored = tail.stored
+            if (stored := tail.stored).unusable:
+                raise damaged(stored)
             try:
                 return await page(tail, entry)
-            except BadRecord as error:
+            except JournalError as error:
+                if not (isinstance(error, BadRecord) or isinstance(error.__cause__, OSError)):
+                    raise
                 reason = error
                 tail = await store.verify(session_id, doubted=stored)
         raise JournalError(f"a record of session {session_id!r} cannot be read: {reason}")
 
     async def _forwards(self, after: int, limit: int, tail: Tail[E], entry: E) -> list[Event]:
         if entry.damage and after >= entry.seq:
-            raise damaged(entry.id, entry.damage)
+            raise damaged(Stored(entry))
         last, filed = min(after + limit, entry.seq), tail.stored.entry.seq
         recent = range(max(after, filed) + 1, last + 1)
         lines = tail.lines[recent.start - filed - 1 : last - filed] if recent else []
@@ -237,7 +240,10 @@ class JsonlJournal(Generic[E]):
 
     async def _identify(self, session_id: str, seq: int) -> int | None:
         """A checksum that ties a snapshot to the event that it was taken at."""
-        events = await self.read_back(session_id, before=seq + 1, limit=1)
+        try:
+            events = await self.read_back(session_id, before=seq + 1, limit=1)
+        except SessionDamaged:
+            return None
         return crc32(Codec.encode(events[0])) if events and events[0].seq == seq else None
 
     async def feed_end(self) -> Cursor:

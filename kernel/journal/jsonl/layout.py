@@ -32,6 +32,7 @@ class Layout:
         self.index = f"{root}/index.sqlite"
         self.log = f"{root}/log"
         self.sessions = f"{root}/sessions"
+        self.pending = f"{root}/sessions/pending"
         self.snapshots = f"{root}/snapshots"
         self.aside = f"{root}/aside"
         self.log_aside = f"{root}/aside/log"
@@ -44,6 +45,9 @@ class Layout:
     def session(self, session_id: str) -> str:
         name = file_name(session_id)
         return f"{self.sessions}/{name[-1]}/{name}.jsonl"
+
+    def pending_file(self, session_id: str) -> str:
+        return f"{self.pending}/{file_name(session_id)[-32:]}.jsonl"
 
     def snapshot(self, session_id: str) -> str:
         return f"{self.snapshots}/{file_name(session_id)}"
@@ -78,7 +82,7 @@ class Layout:
         """Make the store's folders durable, whether or not an earlier start made them."""
         shelves = [f"{self.sessions}/{shelf}" for shelf in _SHELVES]
         top = [self.log, self.sessions, self.snapshots, self.aside, self.state]
-        for folder in (*top, self.cursors, self.tombstones, *shelves):
+        for folder in (*top, self.cursors, self.tombstones, self.pending, *shelves):
             self.disk.make_folder(folder)
         self.disk.sync([self.sessions, self.state, self.root])
         folder = self.root
@@ -128,6 +132,15 @@ class Layout:
     def remove_folder(self, folder: str) -> None:
         if self.disk.stat(folder) is not None:
             for name in self.disk.names(folder):
-                self.disk.remove(f"{folder}/{name}")
+                self.remove(f"{folder}/{name}")
             self.disk.sync([folder])
             self.disk.remove(folder)
+
+    def remove(self, path: str) -> None:
+        """Remove a file, or a folder with its contents. Symbolic links are not followed."""
+        try:
+            self.disk.remove(path)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            self.remove_folder(path)

@@ -37,6 +37,8 @@ def forwards(file: File, start: int, end: int) -> Iterator[tuple[bytes, int, boo
 
 def numbered(file: File, size: int) -> Iterator[tuple[int, bytes, int, bool]]:
     """Like `forwards` with line numbers, less blank lines and the NULs that a crash may leave."""
+    if not size:
+        file.read(0, 1)  # raises for a directory, whose size is 0 on some filesystems
     for number, (line, end, ended) in enumerate(forwards(file, 0, size), 1):
         kept = line if ended else line.rstrip(b"\0")
         if trim(kept):

@@ -6,9 +6,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from greenroom.bus import Event
 
@@ -17,13 +18,15 @@ from ..port import AT_ONCE, DELETED, LOST, View
 from ..record import BadRecord, Codec, NewerFormat, Record, is_torn, trim
 from . import lines, recovery
 from .disk import Disk, File, RealDisk
-from .files import STRETCH_BYTES, SessionFiles
+from .files import STRETCH_BYTES, FileFault, SessionFiles
 from .layout import Layout
 from .log import LogReader
 from .modes import recover
 
 _RECORD_START = re.compile(rb'(?=\{"v":1,"session_id":")')
 _RECORD = re.compile(rb'.*,"crc":"[0-9a-f]{8}"\}', re.DOTALL)
+
+_Noted = dict[str, tuple[str, int, bool]]
 
 
 class Problem(Struct, frozen=True):
@@ -75,6 +78,12 @@ class _Survey(Struct):
     problems: list[Problem] = []
     last: int = 0
     """The highest `seq` that the session is known to have had."""
+    unusable: bool = False
+    """The file cannot be read, or could not be written."""
+
+    @property
+    def damaged(self) -> bool:
+        return any(problem.damage for problem in self.problems)
 
     def note(self, line: int | None, reason: str, *, damage: bool = True) -> None:
         self.problems.append(Problem(self.path, line, self.session_id, reason, damage))
@@ -110,14 +119,30 @@ def repair(path: str | os.PathLike[str], view: View[Any], *, disk: Disk | None =
             _keep_damaged_log(layout, log, report)
             with closing(recovery.index_for_writing(files, rebuild=not sound_index)) as index:
                 recover(files, index, log)
-            for survey in _survey_all(files, _noted(files, report), LogReader(layout), report):
-                if any(problem.damage for problem in survey.problems):
-                    report.repaired.append(_rewrite(files, survey))
+            _repair_files(files, _noted(files, report), report)
             recovery.index_for_writing(files, rebuild=True).close()
             recovery.seal_index(layout, trusted=True)
     except (OSError, sqlite3.Error) as error:
         raise JournalError(f"the store {layout.root} cannot be repaired: {error}") from error
     return report
+
+
+def _repair_files(files: SessionFiles[Any], noted: _Noted, report: Report) -> None:
+    for survey in _survey_all(files, noted, LogReader(files.layout), report):
+        if survey.unusable:
+            try:
+                original = _replace(files, survey)
+            except PermissionError:  # the records may all be there, so discard none of them
+                report.ok = False
+                continue
+            path = survey.path
+            survey = _survey(files, path, noted.get(path, (survey.session_id, 0, True)), [])
+            repaired = Repaired(path, survey.session_id, survey.last, 0, original)
+            if survey.damaged:
+                repaired = structs.replace(_rewrite(files, survey), original=original)
+            report.repaired.append(repaired)
+        elif survey.damaged:
+            report.repaired.append(_rewrite(files, survey))
 
 
 def _existing_store(
@@ -145,7 +170,7 @@ def _index_problems(files: SessionFiles[Any]) -> Iterator[Problem]:
             yield Problem(path, None, None, "SQLite finds it damaged")
 
 
-def _noted(files: SessionFiles[Any], report: Report) -> dict[str, tuple[str, int, bool]]:
+def _noted(files: SessionFiles[Any], report: Report) -> _Noted:
     """By path, each session's id, last `seq` and soundness, according to the index."""
     if problems := list(_index_problems(files)):
         report.problems += problems
@@ -157,7 +182,7 @@ def _noted(files: SessionFiles[Any], report: Report) -> dict[str, tuple[str, int
 
 def _survey_all(
     files: SessionFiles[Any],
-    noted: dict[str, tuple[str, int, bool]],
+    noted: _Noted,
     log: LogReader,
     report: Report,
 ) -> Iterator[_Survey]:
@@ -165,33 +190,58 @@ def _survey_all(
     logged: dict[str, list[Record]] = {}
     for each in log.records:
         logged.setdefault(layout.session(each.record.session_id), []).append(each.record)
-    for path in sorted({*layout.session_files(), *noted, *logged}):
-        recent = logged.get(path, [])
+    waiting: dict[str, list[Record]] = {}
+    for pending_file in layout.files(layout.pending):
+        for each in files.read_pending(pending_file):
+            waiting.setdefault(layout.session(each.record.session_id), []).append(each.record)
+    for path in sorted({*layout.session_files(), *noted, *logged, *waiting}):
+        recent, pending = logged.get(path, []), waiting.get(path, [])
         if any(record.topic == DELETED for record in recent):
             continue
-        session_id, seq, sound = noted.get(
-            path, (recent[0].session_id if recent else None, 0, True)
-        )
-        survey = _Survey(path, session_id)
-        # What the log holds, recovery writes again, whatever the file has in its place.
-        through = recent[0].seq - 1 if recent else None
-        reached = 0
-        with suppress(FileNotFoundError):
-            survey.session_id = session_id or files.owner(path)
-            reached = _walk(files, survey, through)
-        expected = seq if through is None else through
-        # Once the index has noted a loss at the end, it no longer knows the old length.
-        known_short = not (sound or recent or survey.problems) and reached == seq
-        if reached < expected or known_short:
-            if layout.disk.stat(path) is not None:
-                survey.note(None, f"the records after seq {survey.last} are missing")
-                survey.last = max(expected, survey.last + 1)
-            elif not _deleted_meanwhile(files, path, survey.session_id):
-                survey.note(None, "the file is missing")
+        if pending and pending[0].topic == DELETED:
+            reason = "its session is deleted, but it could not be removed"
+            report.problems.append(Problem(path, None, pending[0].session_id, reason))
+            report.ok = False
+            continue
+        recent = [*(each for each in pending if not recent or each.seq < recent[0].seq), *recent]
+        known = noted.get(path, (recent[0].session_id if recent else None, 0, True))
+        try:
+            survey = files.isolate(path, partial(_survey, files, path, known, recent))
+        except FileFault as fault:
+            survey = _Survey(path, known[0], unusable=True)
+            survey.note(None, f"it cannot be read: {str(fault).removeprefix(f'{path}: ')}")
+        if pending:
+            kept = layout.pending_file(pending[0].session_id)
+            survey.note(None, f"it could not be written; its latest records are kept in {kept}")
+            survey.unusable = True
         report.sessions += survey.session_id is not None
         report.records += sum(run.last - run.first + 1 for run in survey.runs) + len(recent)
         report.problems += survey.problems
         yield survey
+
+
+def _survey(
+    files: SessionFiles[Any], path: str, known: tuple[str | None, int, bool], recent: list[Record]
+) -> _Survey:
+    """Survey one file. `known` is its row of `_noted`, and `recent` its records kept elsewhere."""
+    session_id, seq, sound = known
+    survey = _Survey(path, session_id)
+    # Recovery writes the recent records again, whatever the file has in their place.
+    through = recent[0].seq - 1 if recent else None
+    reached = 0
+    with suppress(FileNotFoundError):
+        survey.session_id = session_id or files.owner(path)
+        reached = _walk(files, survey, through)
+    expected = seq if through is None else through
+    # Once the index has noted a loss at the end, it no longer knows the old length.
+    known_short = not (sound or recent or survey.problems) and reached == seq
+    if reached < expected or known_short:
+        if files.disk.stat(path) is not None:
+            survey.note(None, f"the records after seq {survey.last} are missing")
+            survey.last = max(expected, survey.last + 1)
+        elif not _deleted_meanwhile(files, path, survey.session_id):
+            survey.note(None, "the file is missing")
+    return survey
 
 
 def _deleted_meanwhile(files: SessionFiles[Any], path: str, session_id: str | None) -> bool:
@@ -271,6 +321,40 @@ def _keep_damaged_log(layout: Layout, log: LogReader, report: Report) -> None:
         original = layout.set_aside(layout.log_aside, os.path.basename(path), data)
         lost = sum(file == path for file, _, _ in log.damage)
         report.repaired.append(Repaired(path, None, len(log.records), lost, original))
+
+
+def _replace(files: SessionFiles[Any], survey: _Survey) -> str | None:
+    """Replace an unusable file with a new one: what can be read of it, then its pending records.
+
+    Returns where the original was moved, if there was one. Raises `PermissionError`.
+    """
+    layout, disk, path = files.layout, files.disk, survey.path
+    stamp, folder = disk.stat(path), layout.aside_of(path)
+    pending_file = survey.session_id and layout.pending_file(survey.session_id)
+
+    def contents() -> Iterator[bytes]:
+        chunk = b"\n"
+        try:
+            with closing(disk.open(path)) as file:
+                for chunk in lines.chunks(file, 0, stamp.size if stamp else 0):
+                    yield chunk
+        except PermissionError:
+            raise
+        except OSError:
+            pass  # the rest is reported as lost
+        if pending_file and (pending := layout.read(pending_file)):
+            yield pending if chunk.endswith(b"\n") else b"\n" + pending
+
+    copy = layout.set_aside(folder, "replacement", contents())
+    original = f"{folder}/original-{len(layout.files(folder)) + 1}.jsonl" if stamp else None
+    if original:
+        disk.rename(path, original)
+    disk.rename(copy, path)
+    disk.sync([folder, os.path.dirname(path)])
+    if pending_file:
+        disk.remove(pending_file)
+        disk.sync([layout.pending])
+    return original
 
 
 def _rewrite(files: SessionFiles[Any], survey: _Survey) -> Repaired:

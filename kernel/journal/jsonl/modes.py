@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..port import E
 from . import recovery
 from .backlog import Backlog
-from .checkpoint import Checkpointer, scrub, write_cut
+from .checkpoint import Checkpointer, merge_pending, scrub, write_cut
 from .commit import Committer
 from .files import SessionFiles, Stored
 from .index import Index, is_corruption
@@ -36,8 +36,9 @@ def recover(files: SessionFiles[E], index: Index[E], log: LogReader) -> int:
         layout.disk.remove(draft)
     remove_segments(layout, log.segments)
     layout.disk.sync([layout.log])  # a killed process may have removed a segment and not synced
+    merge_pending(files, index)
     scrub(files, index)
-    return backlog.end
+    return max(backlog.end, int(index.meta("highest")))
 
 
 class Writer(Generic[E]):
@@ -49,6 +50,7 @@ class Writer(Generic[E]):
         self._store = store
         self._tuning = tuning
         self._on_sync = on_sync
+        store.writable = True
         self._held = ExitStack()
 
     async def open(self) -> None:

@@ -8,6 +8,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import msgspec
@@ -17,8 +18,9 @@ from greenroom.bus import Log
 from ...errors import JournalError, StoreLocked
 from ..port import DELETED, E
 from ..record import FORMAT_VERSION, BadRecord, Codec, NewerFormat, refuse_newer, trim
+from . import pending
 from .backlog import Backlog
-from .files import SessionFiles, Stored
+from .files import FileFault, SessionFiles, Stored
 from .index import SCHEMA_VERSION, Index, Update
 from .layout import Layout
 from .log import Logged, LogReader
@@ -131,7 +133,13 @@ def _rebuild(files: SessionFiles[E], index: Index[E]) -> None:
     index.create()
     highest, paths = 0, layout.session_files()
     while some := list(islice(paths, 500)):
-        found = [stored for path in some if (stored := _verify_file(files, path))]
+        found = []
+        for path in some:
+            try:
+                if stored := files.isolate(path, partial(_verify_file, files, path)):
+                    found.append(stored)
+            except FileFault:
+                _log.error("journal.file_skipped", file=path)
         index.put([Update(stored) for stored in found])
         highest = max([highest, *(stored.reach for stored in found)])
     for path in layout.files(layout.tombstones):
@@ -192,10 +200,10 @@ def find_bases(
         if session_id in bases or session_id in known:
             continue
         stored = index.get(session_id) or files.blank(session_id)
-        if files.disk.stat(files.layout.session(session_id)) != stored.stamp:
-            stored = files.verify(stored)
+        if not files.is_unchanged(stored):
+            stored = pending.verify(files, stored)
         sound_base = stored.entry.seq == first - 1 and not stored.entry.damage
         if not sound_base and (stored.entry.seq <= last or stored.entry.damage):
-            stored = files.verify(stored, through=first - 1)
+            stored = pending.verify(files, stored, through=first - 1)
         bases[session_id] = stored
     return bases

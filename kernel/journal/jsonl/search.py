@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 
 from greenroom.bus import Event
 
@@ -27,20 +28,23 @@ def index_some_words(files: SessionFiles[E], index: Index[E], budget: int = 1 <<
     """Index about `budget` bytes of records, and say if there may be more. It blocks."""
     if not (sessions := index.unsearched(budget // _SESSION_COST)):
         return False
+    progress = False
     with index.writing(files.disk):
         for session in sessions:
             events, through = [], session.seq
-            for record, event in files.sound_records(session.id, session.searched):
-                if record.seq > session.seq:
-                    break
-                events.append(event)
-                if (budget := budget - len(record.data)) < 0:
-                    through = record.seq
-                    break
-            index.add_words(session, through, sorted(_words_in(files.view, events)))
+            with suppress(OSError):  # an unreadable file is left for a later round
+                for record, event in files.sound_records(session.id, session.searched):
+                    if record.seq > session.seq:
+                        break
+                    events.append(event)
+                    if (budget := budget - len(record.data)) < 0:
+                        through = record.seq
+                        break
+                index.add_words(session, through, sorted(_words_in(files.view, events)))
+                progress = True
             if budget < 0:
                 break
-    return True
+    return progress
 
 
 def search(
@@ -53,13 +57,16 @@ def search(
     """The best matches of the index, and every match among `tails`, in no order. It blocks."""
     holders = cache(index.holders)
 
+    def discard_unindexed_words(session: Searched, missing: set[str]) -> None:
+        for record, event in files.sound_records(session.id, session.searched):
+            if record.seq > session.seq or not missing:
+                break
+            missing -= _words_in(files.view, [event])
+
     def holds_all(session: Searched, lines: Iterable[bytes]) -> bool:
         missing = wanted - _words_in(files.view, map(files.codec.decode, lines))
         if session.searched < session.seq:
-            for record, event in files.sound_records(session.id, session.searched):
-                if record.seq > session.seq or not missing:
-                    break
-                missing -= _words_in(files.view, [event])
+            files.unless_unusable(session.id, partial(discard_unindexed_words, session, missing))
         return all(session.number in holders(word) for word in missing)
 
     with index.snapshot():

@@ -19,6 +19,7 @@ from greenroom.bus import RuntimeStopped
 
 from ...errors import JournalError
 from ..port import E
+from . import pending
 from .backlog import Backlog, Tail
 from .files import SessionFiles, Stored
 from .index import Index, is_corruption
@@ -43,6 +44,7 @@ class Store(Generic[E]):
         """Held to change or verify session files, and to use `index`."""
         self.saving_snapshot = asyncio.Lock()
         self.saving_cursor = asyncio.Lock()
+        self.writable = False
         self.index_damaged = False
         self.on_adopt: Callable[[], None] = lambda: None
         self._querying = asyncio.Lock()
@@ -143,7 +145,7 @@ class Store(Generic[E]):
                 return Tail.of(self.files.blank(session_id)), True
         elif tail.deleted or tail.being_written:
             return tail, True
-        return tail, self.disk.stat(self.layout.session(session_id)) == tail.stored.stamp
+        return tail, self.files.is_unchanged(tail.stored)
 
     async def current(self, session_id: str) -> Tail[E]:
         """A session as it is. If its file has changed behind our back, it is verified whole."""
@@ -158,7 +160,9 @@ class Store(Generic[E]):
                 return tail
             while not tail.deleted:
                 through = _through(tail)
-                stored = await self.blocking(partial(self.files.verify, tail.stored, through))
+                stored = await self.blocking(
+                    partial(pending.verify, self.files, tail.stored, through, merge=self.writable)
+                )
                 tail = self.backlog.tails.get(session_id, tail)
                 if through == _through(tail):  # or else an append came meanwhile
                     tail = self.backlog.adopt(stored)
