@@ -35,7 +35,8 @@ T = TypeVar("T")
 
 DEFAULT_CAPACITY = 10_000
 _BURST = 64  # messages handled before other actors get the loop
-_UNWIND_SECONDS = 5.0  # for cancelled tasks to end
+_UNWIND_SECONDS = 5.0  # the least time to clean up, for an actor that fails or stops itself
+_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 _handling: ContextVar["tuple[Cell, object] | None"] = ContextVar("handling", default=None)
 
@@ -103,6 +104,7 @@ class Cell:
         on_exit: Callable[["Cell", BaseException | None], None],
         environment: Environment,
         capacity: int = DEFAULT_CAPACITY,
+        shutdown: float = _UNWIND_SECONDS,
     ) -> None:
         self.name = name
         self.environment = environment
@@ -110,12 +112,15 @@ class Cell:
         self.restarts = 0
         self.worker_thread: int | None = None
         """The thread on which the handlers wait, if they hand their work to one."""
+        self.stopping_children: asyncio.Task[None] | None = None
+        """Set by a supervisor's stop hook. This task is not subject to the hook's time limit."""
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self._context = Context()  # no sender's context variables leak into the actor
         self._hatch = hatch
         self._on_exit = on_exit
         self._capacity = capacity
+        self._shutdown = max(shutdown, _UNWIND_SECONDS)
         self._mail: deque[tuple[object, Reply | None]] = deque()
         self._reply: Reply | None = None
         self._scheduled = False
@@ -225,8 +230,12 @@ class Cell:
 
     def _task_ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.end(error)
+        try:
+            if error := task.exception():
+                self.end(error)
+        except asyncio.CancelledError as error:
+            if not task.cancelling():  # nobody called `cancel()`: the task raised it
+                self.end(self._as_exception(error))
 
     def _schedule(self) -> None:
         if self._closed:  # a thread's mail raced with closing
@@ -252,7 +261,7 @@ class Cell:
     def _run(self, handler: Callable[..., Any], *args: object, starting: bool = False) -> None:
         try:
             outcome = handler(*args)
-        except (Exception, SystemExit) as error:
+        except _FAILURES as error:
             self._raised(error, starting)
             return
         if outcome is not None and inspect.iscoroutine(outcome):
@@ -266,7 +275,7 @@ class Cell:
         _handling.set((self, task))
         try:
             value = await outcome
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except _FAILURES as error:
             if self._handler is task:  # or else the incarnation has ended already
                 self._handler = None
                 self._raised(error, starting)
@@ -277,10 +286,16 @@ class Cell:
         self._waits_for = None
         self._schedule()
 
+    def _as_exception(self, error: BaseException) -> Exception:
+        """Wrap an error that would cancel or end whoever awaits it, or that futures refuse."""
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            return error
+        wrapped = RuntimeError(f"actor {self.name!r} raised {error!r}")
+        wrapped.__cause__ = error
+        return wrapped
+
     def _raised(self, error: BaseException, starting: bool) -> None:
-        reply = self.defer()
-        if not isinstance(error, Exception) or isinstance(error, StopIteration):
-            error = RuntimeError(f"actor {self.name!r} raised {error!r}")
+        reply, error = self.defer(), self._as_exception(error)
         answer(reply, error=error)
         if starting or not isinstance(error, GreenroomError):
             self.end(error)
@@ -297,7 +312,8 @@ class Cell:
             if hasattr(self, "ref"):
                 bridge.take_over(self.ref, actor)
             self.ref = actor.actor_ref
-        except Exception as error:
+        except _FAILURES as raised:
+            error = self._as_exception(raised)
             log.error("actor failed to start", actor=self.name, **failure_fields(error))
             answer(started, error=error)
             self._on_exit(self, error)
@@ -320,7 +336,7 @@ class Cell:
             return
         if error is not None:
             log.error("actor failed", actor=self.name, **failure_fields(error))
-        self._begin_ending(self.actor, error, _UNWIND_SECONDS).add_done_callback(report)
+        self._begin_ending(self.actor, error, self._shutdown).add_done_callback(report)
 
     async def retire(self, seconds: float, *, drain: bool = False) -> None:
         """Stop this incarnation without telling `on_exit`, once its current message is handled.
@@ -345,7 +361,7 @@ class Cell:
         self, actor: LoopActor, error: BaseException | None, seconds: float
     ) -> asyncio.Task[None]:
         tasks = [task for task in (*self._tasks, self._handler) if task]
-        self.actor = self._handler = None
+        self.actor = self._handler = self.stopping_children = None
         actor.on_cut_off()
         self._tasks.clear()
         for task in tasks:
@@ -364,15 +380,26 @@ class Cell:
     ) -> None:
         if tasks and (await asyncio.wait(tasks, timeout=seconds))[1]:
             log.warning("a task ignores its cancellation", actor=self.name)
+        hook = self.loop.create_task(self._call_stop_hook(actor, error))
+        try:
+            await asyncio.wait([hook], timeout=seconds)
+            if self.stopping_children and not hook.done():
+                await asyncio.wait([self.stopping_children])  # each child has its own limit
+                await asyncio.wait([hook], timeout=seconds)
+        finally:
+            timed_out = hook.cancel()
+        if timed_out and (await asyncio.wait([hook], timeout=seconds))[1]:
+            log.warning("a stop hook ignores its cancellation", actor=self.name)
+
+    async def _call_stop_hook(self, actor: LoopActor, error: BaseException | None) -> None:
         try:
             if error is None:
                 outcome = actor.on_stop()
             else:
                 outcome = actor.on_failure(type(error), error, error.__traceback__)
             if inspect.isawaitable(outcome):
-                async with asyncio.timeout(seconds):
-                    await outcome
-        except (Exception, SystemExit) as problem:
+                await outcome
+        except _FAILURES as problem:
             log.error("actor failed while stopping", actor=self.name, **failure_fields(problem))
 
     def close(self, error: Exception) -> None:

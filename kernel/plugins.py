@@ -1,7 +1,8 @@
 """The plugin protocol, and the registry that checks, starts and stops plugins."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -70,8 +71,9 @@ class Registry:
             raise PluginError(f"two plugins are named {name!r}")
         try:
             things = list(plugin.provides())
-        except Exception as error:
-            raise PluginError(f"plugin {name!r} failed in provides(): {error}") from error
+        except (Exception, asyncio.CancelledError) as error:
+            cause = str(error) or type(error).__name__
+            raise PluginError(f"plugin {name!r} failed in provides(): {cause}") from error
         for thing in things:
             if not isinstance(thing, kinds):
                 known = ", ".join(kind.__name__ for kind in kinds)
@@ -86,8 +88,7 @@ class Registry:
     async def start(self, runtime: object) -> None:
         for plugin in self._plugins:
             try:
-                async with asyncio.timeout(_START_SECONDS):
-                    await plugin.start(runtime)
+                await _call_hook(partial(plugin.start, runtime), _START_SECONDS)
             except Exception as error:
                 cause = str(error) or type(error).__name__
                 raise PluginError(f"plugin {plugin.name!r} failed in start(): {cause}") from error
@@ -97,7 +98,20 @@ class Registry:
         while self._started:
             plugin = self._started.pop()
             try:
-                async with asyncio.timeout(seconds_each):
-                    await plugin.stop()
+                await _call_hook(plugin.stop, seconds_each)
             except Exception as error:
                 log.error("plugin failed in stop()", plugin=plugin.name, **failure_fields(error))
+
+
+async def _call_hook(hook: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """Run a hook with a time limit. A `CancelledError` of its own becomes a `RuntimeError`."""
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()
+    try:
+        async with asyncio.timeout(seconds):
+            await hook()
+    except asyncio.CancelledError as error:
+        if task.cancelling() > cancellations:
+            raise
+        raise RuntimeError(f"it raised {error!r}") from error

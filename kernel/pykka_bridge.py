@@ -179,6 +179,8 @@ def start_thread(actor: pykka.ThreadingActor, on_end: Callable[[Exception | None
     vars(actor).update(
         _handle_receive=contained(actor._handle_receive),
         on_start=contained(actor.on_start),
+        on_stop=contained(actor.on_stop),
+        on_failure=contained(actor.on_failure),
         _handle_failure=note_failure,
     )
     thread = threading.Thread(target=run, name=type(actor).__name__, daemon=True)

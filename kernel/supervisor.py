@@ -1,12 +1,20 @@
 """Supervision after Erlang/OTP: one generic actor that runs a `Policy` over its children.
 
-Children start in order and stop in reverse. A supervisor that runs out of restarts stops its
-children and fails, which makes the failure its own supervisor's to handle.
+Invariants:
+
+- Children start in order and stop in reverse.
+- Under `one_for_all` and `rest_for_one`, a child is restarted only while every child before it is
+  running. A failure during a backoff replaces the planned restart of the children it affects.
+- Each child has its own `shutdown` time, which no time limit of a supervisor above it shortens.
+- A supervisor that runs out of restarts stops its children and fails. Its own supervisor then
+  handles that failure.
 """
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
+from operator import is_not
 from typing import Any
 
 import pykka
@@ -77,9 +85,15 @@ class _Exited(Struct, frozen=True):
     error: BaseException | None
 
 
-class _BackoffOver(Struct, frozen=True):
-    cells: list[Cell]
+class _PlannedRestart(Struct):
+    """Shared by the children that one exit stopped. It is `due` once the backoff is over."""
+
     error: BaseException | None
+    due: bool = False
+
+
+class _RestartDue(Struct, frozen=True):
+    """Tells a supervisor to start whichever of its stopped children may start now."""
 
 
 class Supervisor(LoopActor):
@@ -91,6 +105,8 @@ class Supervisor(LoopActor):
         self._policy = policy
         self._budget = RestartBudget(policy, self.actor_inbox.environment.random)
         self._children: dict[Cell, Child] = {}
+        self._planned: dict[Cell, _PlannedRestart] = {}
+        self._dismissals: set[asyncio.Task[None]] = set()
 
     async def on_start(self) -> None:
         for child in self._initial:
@@ -99,7 +115,9 @@ class Supervisor(LoopActor):
     async def adopt(self, child: Child) -> Cell:
         """Start one more child. If it cannot start, its error is raised here and it is dropped."""
         own = self.actor_inbox
-        cell = Cell(child.label, child.hatch, self._exited, own.environment, child.mailbox)
+        cell = Cell(
+            child.label, child.hatch, self._exited, own.environment, child.mailbox, child.shutdown
+        )
         self._children[cell] = child
         started = own.loop.create_future()
         cell.incarnate(started)
@@ -112,11 +130,16 @@ class Supervisor(LoopActor):
 
     async def dismiss(self, cell: Cell) -> None:
         """Stop a child for good, after the mail that it already has."""
-        if child := self._children.pop(cell, None):
-            try:
-                await cell.retire(child.shutdown, drain=True)
-            finally:
-                cell.close(ActorFailed(f"actor {cell.name!r} has stopped"))
+        if (child := self._children.pop(cell, None)) is None:
+            return
+        self._planned.pop(cell, None)
+        if self._planned:  # they may have been waiting for this child
+            self._tell_self(_RestartDue())
+        # In a task, so that the child keeps its time if the caller is cancelled.
+        dismissal = cell.loop.create_task(_stop_and_close(cell, child.shutdown))
+        self._dismissals.add(dismissal)
+        dismissal.add_done_callback(self._dismissals.discard)
+        await asyncio.shield(dismissal)
 
     def cells(self) -> list[Cell]:
         return list(self._children)
@@ -125,15 +148,18 @@ class Supervisor(LoopActor):
         return tuple(Node.of(c, spec.actor_class.__name__) for c, spec in self._children.items())
 
     def _exited(self, cell: Cell, error: BaseException | None) -> None:
+        self._tell_self(_Exited(cell, error))
+
+    def _tell_self(self, message: object) -> None:
         if self.actor_inbox.actor is self:
-            self.actor_inbox.post(_Exited(cell, error), urgent=True)
+            self.actor_inbox.post(message, urgent=True)
 
     async def on_receive(self, message: object) -> Any:
         match message:
             case _Exited(cell, error) if cell in self._children and cell.actor is None:
                 await self._handle_exit(cell, error)
-            case _BackoffOver(cells, error):
-                await self._restart(cells, error)
+            case _RestartDue():
+                await self._restart_due()
             case FindChild(name):
                 return next((cell.ref for cell in self._children if cell.name == name), None)
         return None
@@ -142,6 +168,8 @@ class Supervisor(LoopActor):
         restart = self._children[cell].restart
         if restart == "temporary" or (restart == "transient" and error is None):
             await self.dismiss(cell)
+            return
+        if cell in self._planned:  # it exited while its group was being stopped
             return
         delay = self._budget.spend(cell.loop.time())
         if delay is None:
@@ -152,39 +180,62 @@ class Supervisor(LoopActor):
             "one_for_all": cells,
             "rest_for_one": cells[cells.index(cell) :],
         }[self._policy.strategy]
+        plan = _PlannedRestart(error)
         for member in reversed(group):
             if (child := self._children.get(member)) and child.restart != "temporary":
+                self._planned[member] = plan
                 await member.retire(child.shutdown)
             else:
                 await self.dismiss(member)
-        self.create_task(self._back_off(delay, _BackoffOver(group, error)))
+        self.create_task(self._back_off(delay, plan))
 
-    async def _back_off(self, delay: float, message: _BackoffOver) -> None:
+    async def _back_off(self, delay: float, plan: _PlannedRestart) -> None:
         await asyncio.sleep(delay)
-        self.actor_inbox.post(message, urgent=True)
+        plan.due = True
+        self._tell_self(_RestartDue())
 
-    async def _restart(self, cells: list[Cell], error: BaseException | None) -> None:
-        for cell in cells:
-            if cell not in self._children or cell.actor is not None:
+    async def _restart_due(self) -> None:
+        for cell in self.cells():
+            if (plan := self._planned.get(cell)) is None or not plan.due:
                 continue
+            if self._policy.strategy != "one_for_one":
+                earlier = takewhile(partial(is_not, cell), self._children)
+                if any(each.actor is None for each in earlier):
+                    return  # that child's restart or dismissal brings us back here
+            del self._planned[cell]
             cell.restarts += 1
             started = cell.loop.create_future()
             cell.incarnate(started)
             try:
                 await started
             except Exception:
-                return  # its exit is on the way, and brings the rest of the group with it
-            cause = type(error).__name__ if error else None
+                continue  # the cell reports this as another exit
+            cause = type(plan.error).__name__ if plan.error else None
             cell.environment.on_restart(Restarted(cell.name, cell.restarts, cause), None)
 
     async def on_stop(self) -> None:
+        """Stop the children in reverse order, each within its own `shutdown` time."""
+        own = self.actor_inbox
+        own.stopping_children = own.loop.create_task(self._stop_children())
+        await own.stopping_children
+
+    async def on_failure(self, exception_type: Any, exception_value: Any, traceback: Any) -> None:
+        await self.on_stop()
+
+    async def _stop_children(self) -> None:
         try:
+            if self._dismissals:
+                await asyncio.wait(self._dismissals)
             for cell in reversed(self.cells()):
                 await self.dismiss(cell)
-        finally:  # out of time: the rest are cut off
+        finally:  # cancelled: end the rest without waiting
             for cell in self._children:
                 cell.end(None)
                 cell.close(ActorFailed(f"actor {cell.name!r} has stopped"))
 
-    async def on_failure(self, exception_type: Any, exception_value: Any, traceback: Any) -> None:
-        await self.on_stop()
+
+async def _stop_and_close(cell: Cell, seconds: float) -> None:
+    try:
+        await cell.retire(seconds, drain=True)
+    finally:
+        cell.close(ActorFailed(f"actor {cell.name!r} has stopped"))

@@ -60,9 +60,10 @@ class ThreadHost(LoopActor):
             raise
 
     async def on_stop(self) -> None:
+        running = not self._ended.done()
         self._guest_ref.stop(block=False)
-        if not self._stuck:
-            await asyncio.shield(self._ended)
+        if running and not self._stuck and (failure := await asyncio.shield(self._ended)):
+            raise failure  # for the cell to log
 
     async def on_failure(self, exception_type: Any, exception_value: Any, traceback: Any) -> None:
         if self._guest_ref.is_alive():

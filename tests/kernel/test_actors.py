@@ -202,3 +202,59 @@ def test_only_the_bridge_touches_pykkas_private_names():
     assert touching == {"pykka_bridge.py"}
     hooks = {"_create_actor_inbox", "_create_future", "_start_actor_loop"}
     assert pykka.Actor.__abstractmethods__ == hooks
+
+
+@both
+async def test_a_handler_that_raises_cancelled_error_fails_like_any_other(runtime, kind):
+    ref = await runtime.spawn(kind)
+    await ask(ref, 5)
+    with pytest.raises(RuntimeError, match="CancelledError"):
+        await ask(ref, raising(asyncio.CancelledError()), 5)
+    assert await ask(ref, 1, 5) == 1
+
+
+@both
+@pytest.mark.parametrize("hook", ["__init__", "on_start"])
+async def test_a_start_that_raises_cancelled_error_is_reported_or_retried(runtime, kind, hook):
+    failures = [True, False, True, False]
+
+    def sometimes(self):
+        if failures.pop(0):
+            raise asyncio.CancelledError
+        getattr(kind, hook)(self)
+
+    flaky = type("Flaky", (kind,), {hook: sometimes})
+    with pytest.raises(RuntimeError, match="CancelledError"):
+        await runtime.spawn(flaky)
+    ref = await runtime.spawn(flaky)
+    ref.tell(raising(KeyError()))
+    assert (await ask(ref, 1, 5), failures) == (1, [])
+
+
+@both
+@pytest.mark.parametrize("hook", ["on_stop", "on_failure"])
+async def test_a_stop_hook_that_raises_cancelled_error_is_logged(runtime, caplog, kind, hook):
+    def cancelled(self, *_):
+        raise asyncio.CancelledError
+
+    ref = await runtime.spawn(type("Flaky", (kind,), {hook: cancelled}))
+    await ask(ref, 5)
+    ref.stop(block=False) if hook == "on_stop" else ref.tell(raising(KeyError()))
+    assert await ask(ref, 1, 5) == 1
+    assert "actor failed while stopping" in caplog.text
+
+
+async def test_a_task_that_raises_cancelled_error_fails_its_actor_unless_it_was_cancelled(runtime):
+    async def wait_for(future):
+        await future
+
+    ref = await runtime.spawn(OnLoop)
+    await ask(ref, 5)
+    futures = [asyncio.get_running_loop().create_future() for _ in range(2)]
+    tasks = await ask(ref, lambda actor: [actor.create_task(wait_for(f)) for f in futures])
+    tasks[0].cancel()
+    await asyncio.wait(tasks[:1])
+    assert await ask(ref, 0) == 5
+    futures[1].cancel()
+    await asyncio.wait(tasks)
+    assert await ask(ref, 0) == 0

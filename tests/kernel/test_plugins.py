@@ -270,3 +270,39 @@ def test_the_program_in_the_manual_prints_what_the_manual_says(page, capsys):
     program, printed = re.search(r"```python\n(.*?)```\n+```text\n(.*?)```", text, re.S).groups()
     exec(program, {"__name__": "manual"})
     assert capsys.readouterr().out == printed
+
+
+class Cancelling(Giving):
+    def note(self, step):
+        self.diary.append(f"{step} {self.name}")
+        if self.fails == step:
+            raise asyncio.CancelledError
+
+
+async def test_a_plugin_whose_start_raises_cancelled_error_is_refused_by_name():
+    diary = []
+    with pytest.raises(PluginError, match=r"'b' failed in start.*CancelledError"):
+        await hosting(Giving("a", diary=diary), Cancelling("b", diary=diary, fails="start")).start()
+    assert diary == ["start a", "start b", "stop a"]
+
+
+async def test_a_plugin_whose_stop_raises_cancelled_error_keeps_no_other_from_stopping():
+    diary = []
+    async with hosting(Giving("a", diary=diary), Cancelling("b", diary=diary, fails="stop")):
+        pass
+    assert diary == ["start a", "start b", "stop b", "stop a"]
+
+
+async def test_cancelling_a_start_is_not_taken_for_a_plugins_failure():
+    starting = asyncio.Event()
+
+    class Slow(Giving):
+        async def start(self, runtime):
+            starting.set()
+            await asyncio.Event().wait()
+
+    start = asyncio.create_task(hosting(Slow("slow")).start())
+    await starting.wait()
+    start.cancel()
+    await asyncio.wait([start])
+    assert start.cancelled()
