@@ -21,7 +21,7 @@ from .link import Link
 from .routing import RoutedRuntime
 from .wire import HEARTBEAT_SECONDS, SILENCE_SECONDS, ShardUnavailable, pack
 
-_STOP_SECONDS = 45.0  # beside draining: the longest that a runtime gives its plugins and actors
+_STOP_SECONDS = 45.0  # after this and the drain, a stopping shard must show that it is alive
 
 
 class Shards(RoutedRuntime):
@@ -152,9 +152,16 @@ class Shards(RoutedRuntime):
         """Have a shard drain unless another front end uses it, and say whether it may be ended."""
         from ray.exceptions import RayError
 
+        seconds = self._drain_seconds + _STOP_SECONDS if placed else 2
         try:
-            async with asyncio.timeout(self._drain_seconds + _STOP_SECONDS if placed else 2):
-                return bool(await actor.leave.remote(link))
+            leaving = actor.leave.remote(link)
+            while True:
+                with suppress(TimeoutError):
+                    return bool(await asyncio.wait_for(leaving, seconds))
+                if not placed:
+                    return True
+                # Its actors may have longer `shutdown` times, so wait for as long as it answers.
+                await asyncio.wait_for(actor.__ray_ready__.remote(), SILENCE_SECONDS)
         except (TimeoutError, RayError):
             return True  # a front end that still wants it starts it again
 
