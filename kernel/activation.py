@@ -1,9 +1,8 @@
-"""Virtual actors, after Orleans: one wakes on its first message and is put away when idle.
+"""Virtual actors, as in Orleans: activated by their first message, and passivated when idle.
 
-Putting an actor away is one synchronous step, taken only when it has no mail and no work. So no
-message can fall into a gap: it reaches either the old cell or a new one. It also means that
-`max_active` bounds the idle actors only. A busy one is never put away, and never keeps another
-from waking.
+Passivation is one synchronous step, taken only when the actor has no messages and no tasks. So no
+message is lost: it reaches either the old cell or a new one. It also means that `max_active` bounds
+the idle actors only. A busy actor is never passivated, and never delays another's activation.
 """
 
 import asyncio
@@ -18,26 +17,26 @@ from .cell import Cell, Environment, LoopActor, Restarted
 from .errors import ActorFailed
 from .policy import Policy, RestartBudget
 
-_SWEEP_SECONDS_AN_ACTOR = 2e-5  # keeps sweeping to a few percent of the loop
-_PUT_AWAY = ActorFailed("the actor was put away")
+_SWEEP_SECONDS_PER_ACTOR = 2e-5  # keeps sweeping to a few percent of the loop
+_PASSIVATED = ActorFailed("the actor was put away")
 
 
 class VirtualActor(LoopActor):
     """An actor that can be rebuilt from what it has stored."""
 
     def can_sleep(self) -> bool:
-        """Whether nothing would be lost by dropping it, beyond having no mail and no task."""
+        """Whether it may be passivated. Asked only when it has no messages and no tasks."""
         return True
 
     def on_sleep(self) -> None:
-        """Called in place of `on_stop` when it is put away."""
+        """Called in place of `on_stop` when it is passivated."""
 
 
 class Activations:
-    """The awake actors of one kind, by key. Each has a restart budget of its own.
+    """The active actors of one kind, by key. Each has a restart budget of its own.
 
     `make(key)` gives the constructor for one activation's incarnations. When the budget is
-    spent, the next incarnation's first mail is `give_up(error)`.
+    spent, the next incarnation's first message is `give_up(error)`.
     """
 
     def __init__(
@@ -58,8 +57,8 @@ class Activations:
         self._max_active = max_active
         self._idle_seconds = idle_seconds
         self._mailbox = mailbox
-        self._cells: OrderedDict[str, Cell] = OrderedDict()  # the longest unused first
-        self._used: set[str] = set()  # since the last look for idle actors
+        self._cells: OrderedDict[str, Cell] = OrderedDict()  # least recently used first
+        self._used: set[str] = set()  # since the last idle sweep
         self._budgets: dict[str, RestartBudget] = {}
         self._idle_timer: asyncio.TimerHandle | None = None
         self._trim_timer: asyncio.TimerHandle | None = None
@@ -76,6 +75,12 @@ class Activations:
         return self._cells.get(key)
 
     def ask(self, key: str, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
+        """Send `message` to an actor, activating it if need be. Returns a future of its answer.
+
+        Raises:
+            MailboxFull: Its mailbox is full, and the message is not `urgent`.
+            RuntimeStopped: `stop` has been called.
+        """
         if self._stopped:
             raise RuntimeStopped("the runtime has stopped")
         cell = self._cells.get(key)
@@ -101,7 +106,7 @@ class Activations:
         return cell
 
     def put_away(self, key: str) -> bool:
-        """Drop an actor if it is idle, and say whether it is now asleep."""
+        """Passivate an actor if it is idle. Returns whether it is now inactive."""
         if (cell := self._cells.get(key)) is None:
             return True
         actor = cell.actor
@@ -110,7 +115,7 @@ class Activations:
         del self._cells[key]
         self._used.discard(key)
         self._budgets.pop(key, None)
-        cell.close(_PUT_AWAY)
+        cell.close(_PASSIVATED)
         actor.on_sleep()
         return True
 
@@ -128,7 +133,7 @@ class Activations:
             if len(self._cells) > self._max_active:
                 self._trim_later()
 
-        delay = 0.02 + len(self._cells) * _SWEEP_SECONDS_AN_ACTOR
+        delay = 0.02 + len(self._cells) * _SWEEP_SECONDS_PER_ACTOR
         self._trim_timer = asyncio.get_running_loop().call_later(delay, trim)
 
     def _sweep_idle(self) -> None:
@@ -161,7 +166,7 @@ class Activations:
             self._environment.on_restart(restarted, cell.name)
 
     async def stop(self, seconds: float) -> None:
-        """Refuse new mail, then stop every actor, giving each `seconds` to do so."""
+        """Refuse new messages, then stop every actor, giving each `seconds` to do so."""
 
         async def stop_one(cell: Cell) -> None:
             await cell.retire(seconds, drain=True)

@@ -1,15 +1,17 @@
-"""The asyncio runtime for pykka: a bounded mailbox, and the actor that reads it for now.
+"""The asyncio runtime for pykka: a bounded mailbox, and the actor that currently reads it.
+
+An *incarnation* is one instance of an actor, from its construction to its stop or failure.
 
 Invariants:
 
 - One message is handled at a time, in the order of arrival.
-- The mailbox and the ref outlive each incarnation. Mail waits while there is none.
+- The mailbox and the ref outlive each incarnation. Messages wait during a restart.
 - Every ask is answered: with the result, with the handler's error, or when the cell closes.
-  An ask whose asker gave up before its turn came is skipped. That is also how results from the
+  An ask that was cancelled while queued is skipped. That is also how results from the
   cancelled tasks of an earlier incarnation are ignored.
 - A `GreenroomError` from a handler is a refusal, and the actor lives. Any other is a failure,
   under `ask` as under `tell`.
-- A resting cell has no task and no timer.
+- An idle cell has no task and no timer.
 """
 
 import asyncio
@@ -42,7 +44,7 @@ _handling: ContextVar["tuple[Cell, object] | None"] = ContextVar("handling", def
 
 
 class Reply(Protocol):
-    """Where the answer to an ask goes."""
+    """The future that receives the answer to an ask."""
 
     def done(self) -> bool: ...
     def set_result(self, value: Any, /) -> None: ...
@@ -50,7 +52,7 @@ class Reply(Protocol):
 
 
 def answer(reply: Reply | None, value: object = None, error: BaseException | None = None) -> None:
-    """Answer an ask, unless there was none or the asker has gone."""
+    """Set `reply` to `error` if given, or else to `value`. Does nothing if it is None or done."""
     if reply is None or reply.done():
         return
     if error is None:
@@ -85,15 +87,18 @@ class LoopActor(bridge.CellActor):
     actor_inbox: "Cell"
 
     def on_cut_off(self) -> None:
-        """Called the moment that this incarnation ends, before its tasks are cancelled."""
+        """Called as soon as this incarnation ends, before its tasks are cancelled."""
 
     def create_task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run `work` beside the mail. It ends with this incarnation; its error fails the actor."""
+        """Run `work` in a task that ends with this incarnation. Its error fails the actor."""
         return self.actor_inbox.own(work)
 
 
 class Cell:
-    """One actor's place. `on_exit` hears when an incarnation fails or stops of its own accord."""
+    """One actor's mailbox and ref, and its current incarnation.
+
+    `hatch` constructs each incarnation. `on_exit` is called when one fails or stops itself.
+    """
 
     ref: pykka.ActorRef[Any]
 
@@ -111,13 +116,13 @@ class Cell:
         self.actor: LoopActor | None = None
         self.restarts = 0
         self.worker_thread: int | None = None
-        """The thread on which the handlers wait, if they hand their work to one."""
+        """The id of the thread that runs the handlers, for a threading actor."""
         self.stopping_children: asyncio.Task[None] | None = None
         """Set by a supervisor's stop hook. This task is not subject to the hook's time limit."""
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self._context = Context()  # no sender's context variables leak into the actor
-        self._hatch = hatch
+        self._construct = hatch
         self._on_exit = on_exit
         self._capacity = capacity
         self._shutdown = max(shutdown, _UNWIND_SECONDS)
@@ -148,16 +153,22 @@ class Cell:
         urgent: bool = False,
         first: bool = False,
     ) -> None:
-        """Queue mail from the loop's thread. Urgent mail is taken even when the mailbox is full."""
+        """Queue a message from the loop's thread; with `first`, at the front.
+
+        Raises:
+            MailboxFull: The mailbox is full, and the message is not `urgent`.
+            Deadlock: The sender is a handler that this actor is waiting for.
+            Exception: The cell is closed. It is the error given to `close`.
+        """
         self._enqueue(message, reply, urgent)
         if first:
             self._mail.rotate()
         self._schedule()
 
     def hand(self, message: object, reply: Reply | None, *, urgent: bool = False) -> None:
-        """Like `post`, but an actor with no other mail handles it at once, on the caller's stack.
+        """Like `post`, but an idle actor handles the message at once, on the caller's stack.
 
-        That saves a pass of the loop. It is for handlers that are quick and ask nobody.
+        That saves a loop iteration. Use it only for handlers that are quick and ask no actor.
         """
         if self._mail or self._scheduled or self._handler or self.actor is None:
             self.post(message, reply, urgent=urgent)
@@ -169,12 +180,13 @@ class Cell:
             self._schedule()
 
     def ask(self, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
+        """Like `post`, and return a future of the handler's result or error."""
         reply = self.loop.create_future()
         self.post(message, reply, urgent=urgent)
         return reply
 
     def put(self, envelope: bridge.Envelope[Any], /) -> None:
-        """Pykka's way in, from any thread."""
+        """Queue a message for `ActorRef.tell` or `ask`, from any thread. Raises as `post` does."""
         reply: Any = envelope.reply_to
         if reply is not None:
             if threading.get_ident() == self.worker_thread:
@@ -218,7 +230,7 @@ class Cell:
     # Receiving
 
     def defer(self) -> Reply | None:
-        """Take the current message's reply, to `answer` it later without holding up the mail."""
+        """Take the current message's reply, to `answer` it later while other messages go on."""
         reply, self._reply = self._reply, None
         return reply
 
@@ -238,7 +250,7 @@ class Cell:
                 self.end(self._as_exception(error))
 
     def _schedule(self) -> None:
-        if self._closed:  # a thread's mail raced with closing
+        if self._closed:  # another thread queued a message while the cell was closing
             self.close(self._closed)
         elif self._mail and self.actor and not (self._scheduled or self._handler):
             self._scheduled = True
@@ -306,11 +318,11 @@ class Cell:
 
     def incarnate(self, started: Reply | None = None) -> None:
         """Construct an actor and run its `on_start`, whose outcome goes to `started`."""
-        token = bridge.hatching.set(self)
+        token = bridge.constructing.set(self)
         try:
-            actor = self._hatch()
+            actor = self._construct()
             if hasattr(self, "ref"):
-                bridge.take_over(self.ref, actor)
+                bridge.reuse_ref(self.ref, actor)
             self.ref = actor.actor_ref
         except _FAILURES as raised:
             error = self._as_exception(raised)
@@ -319,13 +331,13 @@ class Cell:
             self._on_exit(self, error)
             return
         finally:
-            bridge.hatching.reset(token)
+            bridge.constructing.reset(token)
         self.actor, self._reply = actor, started
         self._run(actor.on_start, starting=True)
         self._schedule()
 
     def end(self, error: BaseException | None, ended: Reply | None = None) -> None:
-        """End this incarnation, as a failure if there is an error, and then tell `on_exit`."""
+        """End this incarnation, as a failure if there is an error, and then call `on_exit`."""
 
         def report(_: object) -> None:
             answer(ended)
@@ -339,9 +351,10 @@ class Cell:
         self._begin_ending(self.actor, error, self._shutdown).add_done_callback(report)
 
     async def retire(self, seconds: float, *, drain: bool = False) -> None:
-        """Stop this incarnation without telling `on_exit`, once its current message is handled.
+        """Stop this incarnation without calling `on_exit`, once its current message is handled.
 
-        With `drain` it handles its queued mail too. Either way it is cut off after `seconds`.
+        With `drain` it handles its queued messages too. It has `seconds` for that, and again for
+        its tasks to end and for `on_stop`; whatever takes longer is cancelled.
         """
         deadline = self.loop.time() + seconds
         last = self._handler
@@ -368,10 +381,10 @@ class Cell:
             task.remove_done_callback(self._task_ended)
             task.cancel()
         answer(self.defer(), error=ActorFailed(f"actor {self.name!r} ended before it answered"))
-        self._ending = self.loop.create_task(self._wind_down(actor, error, tasks, seconds))
+        self._ending = self.loop.create_task(self._clean_up(actor, error, tasks, seconds))
         return self._ending
 
-    async def _wind_down(
+    async def _clean_up(
         self,
         actor: LoopActor,
         error: BaseException | None,
@@ -403,7 +416,7 @@ class Cell:
             log.error("actor failed while stopping", actor=self.name, **failure_fields(problem))
 
     def close(self, error: Exception) -> None:
-        """End the cell for good. Queued and later asks get `error`."""
+        """Close the cell permanently. Queued and later asks get `error`."""
         self._closed, self.actor = error, None
         if hasattr(self, "ref"):
             self.ref.actor_stopped.set()
@@ -417,7 +430,14 @@ class Cell:
 
 
 async def ask(ref: pykka.ActorRef[Any], message: object, timeout: float | None = None) -> Any:
-    """Ask any pykka actor from a coroutine, without blocking the loop."""
+    """Ask any pykka actor from a coroutine, and return its answer or raise its handler's error.
+
+    Raises:
+        TimeoutError: No answer came within `timeout` seconds.
+        ActorFailed: The actor has stopped, or ended before it answered.
+        MailboxFull: Its mailbox is full.
+        Deadlock: It is waiting for the caller.
+    """
     inbox = ref.actor_inbox
     async with asyncio.timeout(timeout):
         if isinstance(inbox, Cell) and inbox.loop is asyncio.get_running_loop():

@@ -12,7 +12,7 @@ class MailboxFull(LimitExceeded):
 
 
 class Deadlock(GreenroomError):
-    """The wait could never end, because it waits for the waiter."""
+    """The call would never return, because its target is waiting for the caller."""
 
 
 class ActorFailed(GreenroomError):

@@ -50,7 +50,11 @@ class Subscriber(Struct, frozen=True):
 
 
 class Registry:
-    """The loaded plugins. `kinds` are the types of thing that a plugin may provide."""
+    """The loaded plugins. `kinds` are the types of thing that a plugin may provide.
+
+    Raises:
+        PluginError: A plugin has no name or a duplicate one, or its `provides` fails or is invalid.
+    """
 
     def __init__(self, plugins: Iterable[Plugin], kinds: Sequence[type]) -> None:
         self.provided: dict[str, list[object]] = {}
@@ -86,6 +90,11 @@ class Registry:
             yield from ((name, thing) for thing in things if isinstance(thing, kind))
 
     async def start(self, runtime: object) -> None:
+        """Start the plugins in order.
+
+        Raises:
+            PluginError: One failed or timed out. `stop` stops those before it.
+        """
         for plugin in self._plugins:
             try:
                 await _call_hook(partial(plugin.start, runtime), _START_SECONDS)
@@ -95,6 +104,7 @@ class Registry:
             self._started.append(plugin)
 
     async def stop(self, seconds_each: float) -> None:
+        """Stop the started plugins in reverse order. Failures and timeouts are logged."""
         while self._started:
             plugin = self._started.pop()
             try:

@@ -23,9 +23,12 @@ def check_choice(name: str, value: object, choices: object) -> None:
 
 
 class Policy(Struct, frozen=True):
-    """More than `max_restarts` restarts `within` some seconds, and the supervisor gives up.
+    """How a supervisor restarts. It gives up after `max_restarts` restarts in `within` seconds.
 
     The wait before a restart doubles from `backoff` to `max_backoff`, with jitter.
+
+    Raises:
+        InvalidArgument: `strategy` is unknown, or a number is negative.
     """
 
     strategy: Strategy = "one_for_one"
@@ -50,7 +53,7 @@ class RestartBudget:
         self._times: deque[float] = deque(maxlen=max(policy.max_restarts or 0, 32) + 1)
 
     def spend(self, now: float) -> float | None:
-        """The seconds to wait before this restart, or None if it is one too many."""
+        """Count a restart. Returns its backoff in seconds, or None if the limit is exceeded."""
         policy, times = self._policy, self._times
         times.append(now)
         while times[0] < now - policy.within:

@@ -1,6 +1,6 @@
 """Every use of pykka's private names, so that an upgrade of pykka has one place to look.
 
-Three of pykka's habits do not suit a host of many actors, and are kept out here: its registry is
+It also avoids three behaviours of pykka that do not suit a host of many actors: its registry is
 one global list, awaiting its futures blocks the event loop, and a `BaseException` in one actor
 stops all of them.
 """
@@ -26,7 +26,7 @@ T = TypeVar("T")
 Stop = _ActorStop
 """The message behind `ActorRef.stop`."""
 
-hatching: ContextVar[Any] = ContextVar("hatching", default=None)
+constructing: ContextVar[Any] = ContextVar("constructing", default=None)
 """The cell whose actor is being constructed. It becomes that actor's inbox."""
 
 
@@ -110,7 +110,7 @@ class CellActor(_Actor):
 
     @staticmethod
     def _create_actor_inbox() -> Any:
-        if (cell := hatching.get()) is None:
+        if (cell := constructing.get()) is None:
             raise ActorFailed("a LoopActor needs a supervisor; start it with runtime.spawn()")
         return cell
 
@@ -119,7 +119,7 @@ class CellActor(_Actor):
         return AwaitableFuture()
 
     def _start_actor_loop(self) -> None:
-        """Nothing to start: the cell runs the actor whenever there is mail."""
+        """Nothing to start: the cell runs the actor whenever it has messages."""
 
     def deliver(self, message: object) -> Any:
         """Handle one message as pykka would: a proxy call, or else by `on_receive`."""
@@ -128,19 +128,19 @@ class CellActor(_Actor):
         return self.on_receive(message)
 
 
-def take_over(ref: pykka.ActorRef[Any], actor: Any) -> None:
-    """Make a new incarnation answer to the ref that its senders already hold."""
+def reuse_ref(ref: pykka.ActorRef[Any], actor: Any) -> None:
+    """Give a restarted actor the existing ref, so that senders need no new one."""
     actor.actor_urn, actor.actor_stopped = ref.actor_urn, ref.actor_stopped
-    stand_behind(ref, actor)
+    bind_ref(ref, actor)
 
 
-def stand_behind(ref: pykka.ActorRef[Any], actor: Any) -> None:
-    """Make `ref` the one that `actor` gives out, and `ref.proxy()` offer its attributes."""
+def bind_ref(ref: pykka.ActorRef[Any], actor: Any) -> None:
+    """Set `actor.actor_ref` to `ref`, and make `ref.proxy()` expose this actor's attributes."""
     actor._actor_ref, ref._actor_weakref = ref, weakref.ref(actor)
 
 
 def ask_thread(ref: pykka.ActorRef[Any], message: object) -> AwaitableFuture[Any]:
-    """Ask a threading actor, for an answer that can be awaited."""
+    """Ask a threading actor, and return an awaitable future. Raises `ActorFailed` if stopped."""
     if not ref.is_alive():
         raise ActorFailed(f"{ref} has stopped")
     answer: AwaitableFuture[Any] = AwaitableFuture()

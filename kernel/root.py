@@ -12,7 +12,7 @@ from .supervisor import Child, Node, Supervisor
 
 
 class _Guardian(Supervisor):
-    """Supervises one actor, and has no reason to outlive it."""
+    """Supervises one actor, and stops when that actor is removed."""
 
     async def dismiss(self, cell: Cell) -> None:
         await super().dismiss(cell)
@@ -21,7 +21,7 @@ class _Guardian(Supervisor):
 
 
 class Root:
-    """Its branches are temporary, so one that gives up takes nothing else with it."""
+    """The root supervisor. Its branches are temporary, so one that gives up affects no other."""
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
@@ -37,12 +37,17 @@ class Root:
     async def group(
         self, name: str, policy: Policy, kind: type[Supervisor] = Supervisor
     ) -> Supervisor:
-        """Start a branch with no children yet."""
+        """Start a supervisor with no children yet. Raises `RuntimeStopped` after `stop`."""
         branch = Child(kind, ((), policy), name=name, restart="temporary")
         return _supervisor_in(await _supervisor_in(self._cell).adopt(branch))
 
     async def spawn(self, child: Child, policy: Policy) -> pykka.ActorRef[Any]:
-        """Start an actor on a branch of its own."""
+        """Start an actor under a supervisor of its own, and return its ref.
+
+        Raises:
+            RuntimeStopped: The tree has stopped.
+            Exception: Whatever the actor's constructor or `on_start` raised.
+        """
         guardian = await self.group(child.label, policy, _Guardian)
         return (await guardian.adopt(child)).ref
 
@@ -50,6 +55,7 @@ class Root:
         return Node.of(self._cell, "Supervisor").children
 
     async def stop(self, seconds: float) -> None:
+        """Stop the tree. `seconds` limits the root's own steps, and not its children's."""
         await self._cell.retire(seconds)
         self._cell.close(RuntimeStopped("the runtime has stopped"))
 

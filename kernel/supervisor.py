@@ -29,7 +29,11 @@ from .threads import ThreadHost
 
 
 class Child(Struct, frozen=True):
-    """How to start a `LoopActor` or a `pykka.ThreadingActor`, and when to restart it."""
+    """How to start a `LoopActor` or a `pykka.ThreadingActor`, and when to restart it.
+
+    Raises:
+        InvalidArgument: `actor_class` is neither, or `restart` is unknown.
+    """
 
     actor_class: type[LoopActor] | type[pykka.ThreadingActor]
     args: Sequence[Any] = ()
@@ -37,7 +41,7 @@ class Child(Struct, frozen=True):
     name: str = ""
     restart: Restart = "permanent"
     shutdown: float = 5.0
-    """Seconds that it has to stop."""
+    """Its time limit, in seconds, for each step of stopping. See `Cell.retire`."""
     mailbox: int = DEFAULT_CAPACITY
 
     def __post_init__(self) -> None:
@@ -59,7 +63,7 @@ class Child(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
-    """One actor in a picture of the supervision tree."""
+    """One actor in a snapshot of the supervision tree."""
 
     name: str
     kind: str
@@ -75,7 +79,7 @@ class Node(Struct, frozen=True):
 
 
 class FindChild(Struct, frozen=True):
-    """Ask a supervisor this for the ref of a child, or None."""
+    """A request to a supervisor. The answer is the ref of the child with this name, or None."""
 
     name: str
 
@@ -129,7 +133,7 @@ class Supervisor(LoopActor):
         return cell
 
     async def dismiss(self, cell: Cell) -> None:
-        """Stop a child for good, after the mail that it already has."""
+        """Stop a child and remove it, after it has handled its queued messages."""
         if (child := self._children.pop(cell, None)) is None:
             return
         self._planned.pop(cell, None)

@@ -14,10 +14,10 @@ from .errors import ActorFailed
 
 
 class ThreadHost(LoopActor):
-    """Stands in a cell for a threading actor, and passes it one message at a time.
+    """Runs a threading actor (the guest) from a cell, and passes it one message at a time.
 
     A thread cannot be killed. One that is stuck when its incarnation ends is abandoned: it is a
-    daemon, it gets no more mail, and nobody hears its answer.
+    daemon, it gets no more messages, and its answer is discarded.
     """
 
     def __init__(self, make: Callable[[], pykka.ThreadingActor]) -> None:
@@ -34,7 +34,7 @@ class ThreadHost(LoopActor):
             with suppress(RuntimeError):  # the loop closed before an abandoned thread came back
                 cell.loop.call_soon_threadsafe(self._guest_ended, error)
 
-        bridge.stand_behind(self.actor_ref, guest)
+        bridge.bind_ref(self.actor_ref, guest)
         # Answered once the guest's own on_start is over.
         ready = bridge.ask_thread(self._guest_ref, ProxyGetAttr(("actor_urn",)))
         cell.worker_thread = bridge.start_thread(guest, on_end)
@@ -43,12 +43,12 @@ class ThreadHost(LoopActor):
         except pykka.ActorDeadError:
             failure = await asyncio.shield(self._ended)
             raise failure or ActorFailed(f"{cell.name!r} stopped as it started") from None
-        self._ended.add_done_callback(self._end_too)
+        self._ended.add_done_callback(self._end_with_guest)
 
     def _guest_ended(self, error: Exception | None) -> None:
         self._ended.set_result(error)
 
-    def _end_too(self, ended: asyncio.Future[Exception | None]) -> None:
+    def _end_with_guest(self, ended: asyncio.Future[Exception | None]) -> None:
         if self.actor_inbox.actor is self:
             self.actor_inbox.end(ended.result())
 

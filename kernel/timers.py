@@ -37,13 +37,13 @@ class Alarm:
         self._clock = clock
         self._next = AT_ONCE
         self._start = _FROM_THE_START
-        self._moved = asyncio.Event()
+        self._rescheduled = asyncio.Event()
 
     def expect(self, due: datetime) -> None:
-        """Hear that a session fell asleep with work due at this time."""
+        """Schedule a round for `due`, when a session that was just passivated has work."""
         if due < self._next:
             self._next = due
-            self._moved.set()
+            self._rescheduled.set()
 
     async def run(self) -> None:
         while True:
@@ -51,18 +51,18 @@ class Alarm:
             start, self._start = self._start, _TIMERS_ONLY
             try:
                 for journal in self._journals:
-                    await self._ring(journal, start)
+                    await self._wake_due(journal, start)
             except GreenroomError as error:
                 log.error("could not wake every due session", **failure_fields(error))
                 self._start = start
                 self.expect(self._clock() + _RETRY)
             while (seconds := (self._next - self._clock()).total_seconds()) > 0:
-                self._moved.clear()
+                self._rescheduled.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(seconds, _LONGEST_SLEEP.total_seconds())):
-                        await self._moved.wait()
+                        await self._rescheduled.wait()
 
-    async def _ring(self, journal: Journal[Any], after: tuple[datetime, str]) -> None:
+    async def _wake_due(self, journal: Journal[Any], after: tuple[datetime, str]) -> None:
         failure = None
         while page := await journal.due(after, _AT_A_TIME):
             now = self._clock()

@@ -1,4 +1,4 @@
-"""Judges appends against the entries that they continue, and turns them into rows. No I/O."""
+"""Validates appends against the stored entries, and turns them into rows. No I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
@@ -14,7 +14,7 @@ E = TypeVar("E", bound=Entry)
 
 
 class Batch(Generic[E]):
-    """One transaction in the making. `stored` has every existing session that it may touch."""
+    """The rows of one transaction. `stored` has every existing session that it may touch."""
 
     def __init__(
         self, view: View[E], stored: Mapping[str, E], owned: Collection[int], position: int
@@ -29,7 +29,7 @@ class Batch(Generic[E]):
         self.partitions: set[int] = set()
 
     def add(self, session_id: str, events: Sequence[Event]) -> None:
-        """Take a decision whole, or raise and take none of it."""
+        """Add all of a decision's events, or raise as `Journal.append` does and add none."""
         view, head = self._view, self._head(session_id)
         if head is None and events[0].seq != 1:
             raise SessionNotFound.named(session_id)

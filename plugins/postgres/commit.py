@@ -3,8 +3,8 @@
 A partition has one writer, whose commits follow one another. So its positions become visible in
 rising order, however the commits of different writers overtake each other.
 
-When the connection breaks under a commit, nobody is answered until the server has said whether the
-commit's last event is there. Only `close` ends that wait.
+When the connection breaks under a commit, no append is answered until the server has said whether
+the commit's last event is stored. Only `close` ends that wait.
 """
 
 import asyncio
@@ -33,11 +33,13 @@ _log = Log(__name__)
 
 _CACHED_ENTRIES = 20_000
 _MOST_APPENDS, _MOST_BYTES = 2048, 16 << 20
-_QUIET_ITERATIONS, _LONGEST_WAIT, _WORTH_A_COMMIT = 4, 24, 64
+_QUIET_ITERATIONS, _LONGEST_WAIT, _FULL_BATCH = 4, 24, 64
 _CLOSING_SECONDS = 5.0
 
 _LOAD = "select entry from sessions where id = any($1)"
-_LANDED = "select exists (select from events where partition = $1 and position = $2 and line = $3)"
+_WAS_STORED = (
+    "select exists (select from events where partition = $1 and position = $2 and line = $3)"
+)
 _TREE = """
 with recursive tree as (
     select id, seq, partition from sessions where id = $1
@@ -48,7 +50,7 @@ _DELETE = f"""
 with {rows.FENCE},
 purged as (delete from events where session = any($4) and (select held from verdict)),
 unlisted as (delete from sessions where id = any($4) and (select held from verdict)),
-buried as (
+inserted as (
     insert into events (partition, seq, position, line)
     select $1[1], * from unnest($5::bigint[], $6::bigint[], $7::bytea[])
     where (select held from verdict)
@@ -65,7 +67,7 @@ class _Request(Struct):
 
 
 class _NotStored(Exception):
-    """The attempt left no trace, and another may well succeed."""
+    """The attempt stored nothing, and can be retried."""
 
 
 class Committer(Generic[E]):
@@ -86,12 +88,12 @@ class Committer(Generic[E]):
         self._decode = msgspec.json.Decoder(view.entry_type).decode
         self._loop = asyncio.get_running_loop()
         self._queue: list[_Request] = []
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._closing = False
         self.cache: OrderedDict[str, E] = OrderedDict()
-        """Acknowledged entries of our own partitions, the longest unwritten first."""
+        """Acknowledged entries of our own partitions, least recently written first."""
         self.in_flight: asyncio.Event | None = None
-        """There while the server may show what has not been acknowledged; set after that."""
+        """Exists while the server may show an unacknowledged commit, and is set when that ends."""
         self.displaced = asyncio.Event()
         self._watch_connection()
         self._task = asyncio.create_task(self._run())
@@ -101,7 +103,7 @@ class Committer(Generic[E]):
     ) -> asyncio.Future[Any]:
         done = self._loop.create_future()
         self._queue.append(_Request(session_id, events, done, self._loop.time(), delete_at))
-        self._stirred.set()
+        self._wakeup.set()
         return done
 
     def refusal(self) -> StoreLocked:
@@ -109,7 +111,7 @@ class Committer(Generic[E]):
 
     async def close(self) -> None:
         self._closing = True
-        self._stirred.set()
+        self._wakeup.set()
         while not self._task.done():
             waiting = len(self._queue)
             await asyncio.wait([self._task], timeout=_CLOSING_SECONDS)
@@ -122,17 +124,17 @@ class Committer(Generic[E]):
 
     async def _run(self) -> None:
         while self._queue or not self._closing:
-            self._stirred.clear()
+            self._wakeup.clear()
             if self.displaced.is_set():
                 self._settle(len(self._queue), error=self.refusal())
             elif self._lease.connection.is_closed() or self._queue:
                 await self._step()
                 continue
             if not self._closing:
-                await self._stirred.wait()
+                await self._wakeup.wait()
 
     async def _step(self) -> None:
-        """Requests stay in the queue until they are answered, so any attempt can be made again."""
+        """Requests stay in the queue until they are answered, so any attempt can be retried."""
         if self._lease.connection.is_closed():
             await self._reconnect()
             return
@@ -160,7 +162,7 @@ class Committer(Generic[E]):
         quiet = 0
         for _ in range(_LONGEST_WAIT):
             queued = len(self._queue)
-            if quiet == _QUIET_ITERATIONS or queued >= _WORTH_A_COMMIT:
+            if quiet == _QUIET_ITERATIONS or queued >= _FULL_BATCH:
                 return
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == queued else 0
@@ -195,7 +197,7 @@ class Committer(Generic[E]):
         wanted = {request.session_id for request in requests}
         for request in requests:
             if request.events[0].seq == 1:
-                with suppress(Exception):  # the batch will meet it again, and refuse the append
+                with suppress(Exception):  # the batch raises it again, and refuses the append
                     self._view.fold(new := self._view.entry_type(id=""), request.events[0])
                     wanted.update(new.ancestors[-1:])
         found = {name: entry for name in wanted if (entry := self.cache.get(name))}
@@ -213,15 +215,15 @@ class Committer(Generic[E]):
         if (partition := tree[0]["partition"]) not in self._owned:
             self._settle(1, error=not_ours(request.session_id))
             return
-        tombstones, buried = [], []
+        tombstones, inserted = [], []
         for position, (name, seq, _) in enumerate(tree, self._next_position() + 1):
             event = Event(DELETED, name.decode(), None, seq + 1, request.delete_at, Deleted())
             stored = msgspec.structs.replace(event, data={"partition": partition})
             tombstones.append(event)
-            buried.append((seq + 1, position, Codec.encode(stored, position)))
-        last = rows.tombstone_row(buried[-1][0], partition, *buried[-1][1:])
+            inserted.append((seq + 1, position, Codec.encode(stored, position)))
+        last = rows.tombstone_row(inserted[-1][0], partition, *inserted[-1][1:])
         names = [row["id"] for row in tree]
-        await self._commit(_DELETE, [partition], last, names, *zip(*buried, strict=True))
+        await self._commit(_DELETE, [partition], last, names, *zip(*inserted, strict=True))
         for event in tombstones:
             self.cache.pop(str(event.session_id), None)
         self._settle(1, result=tombstones)
@@ -239,7 +241,7 @@ class Committer(Generic[E]):
         self.in_flight, started = asyncio.Event(), self._loop.time()
         try:
             if not (stored := (await self._fetch(statement, *fence, *arguments))[0][0]):
-                self._give_way()
+                self._mark_displaced()
         except (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError) as error:
             # Another writer made the same id at the same moment. The next attempt will see it.
             if getattr(error, "constraint_name", None) == "events_pkey":
@@ -250,21 +252,21 @@ class Committer(Generic[E]):
         except Exception as error:
             if not broke_the_connection(error):
                 raise
-            stored = await self._landed(partition, self._position, line)
+            stored = await self._was_stored(partition, self._position, line)
         if not stored:
             raise _NotStored
         self._on_sync(self._loop.time() - started)
 
-    async def _landed(self, partition: int, position: int, line: bytes) -> bool:
+    async def _was_stored(self, partition: int, position: int, line: bytes) -> bool:
         while True:
             try:
                 await self._renew()
-                return bool((await self._fetch(_LANDED, partition, position, line))[0][0])
+                return bool((await self._fetch(_WAS_STORED, partition, position, line))[0][0])
             except (*FAILURES, JournalError):
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _reconnect(self) -> None:
-        """Done at once, work or no work, so that no other runtime finds the store free."""
+        """Reconnect even with nothing queued, so that no other runtime finds the store unlocked."""
         try:
             await self._renew()
         except (*FAILURES, JournalError):
@@ -278,12 +280,12 @@ class Committer(Generic[E]):
             _log.warning("journal.reconnected", store=self._database.label)
             self._watch_connection()
         else:
-            self._give_way()
+            self._mark_displaced()
 
     def _watch_connection(self) -> None:
-        self._lease.connection.add_termination_listener(lambda _: self._stirred.set())
+        self._lease.connection.add_termination_listener(lambda _: self._wakeup.set())
 
-    def _give_way(self) -> None:
+    def _mark_displaced(self) -> None:
         _log.error("journal.displaced", store=self._database.label)
         self.cache.clear()
         self.displaced.set()
@@ -314,7 +316,7 @@ class Committer(Generic[E]):
         error: Exception | None = None,
         result: object = None,
     ) -> None:
-        """Answer the first `count` requests. A failed append takes its successors with it."""
+        """Answer the first `count` requests. A failed append fails that session's later ones."""
         answered, self._queue = self._queue[:count], self._queue[count:]
         failed: dict[str, Exception] = {}
         for number, request in enumerate(answered, 1):

@@ -1,4 +1,4 @@
-"""Reaching the server: the URL, connections, and statements that are safe to run again."""
+"""Connecting to the server: the URL, connections, and statements that are safe to retry."""
 
 import asyncio
 import re
@@ -63,7 +63,7 @@ class Database:
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
 
     async def connect(self) -> Connection:
-        """A connection that is the caller's to close."""
+        """Open a connection, which the caller must close."""
         try:
             connection: Connection = await asyncpg.connect(**self._options)
         except ValueError:
@@ -77,7 +77,7 @@ class Database:
 
     async def open(self) -> None:
         self._pool = await asyncpg.create_pool(
-            **self._options, min_size=0, max_size=_READERS, init=_prepare, reset=_leave_as_it_is
+            **self._options, min_size=0, max_size=_READERS, init=_prepare, reset=_skip_reset
         )
 
     def close(self) -> None:
@@ -86,13 +86,13 @@ class Database:
             pool.terminate()
 
     async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:
-        """Run a statement that may be repeated, and wait for a server that is away."""
+        """Run an idempotent statement, retrying while the server is unreachable."""
         try:
             async with asyncio.timeout(self.patience):
                 while self._pool is not None:
                     try:
                         async with self._pool.acquire() as connection:
-                            return await _fetch_or_hang_up(connection, statement, arguments)
+                            return await _fetch_or_disconnect(connection, statement, arguments)
                     except FAILURES as error:
                         if not broke_the_connection(error):
                             raise
@@ -104,7 +104,7 @@ class Database:
     def explain(self, error: BaseException) -> JournalError:
         if isinstance(error, JournalError):
             return error
-        # A server's detail and the driver's complaint about an argument may both quote content.
+        # A server's detail and the driver's error about an argument may both quote content.
         reason = getattr(error, "message", None) or type(error).__name__
         if isinstance(error, OSError):
             reason = str(error) or "it did not answer in time"
@@ -114,11 +114,11 @@ class Database:
 def broke_the_connection(error: Exception) -> bool:
     if getattr(error, "severity_en", None) in ("FATAL", "PANIC"):
         return True
-    # The driver's complaint about an argument is an `InterfaceError` too.
+    # The driver's error about an argument is an `InterfaceError` too.
     return isinstance(error, _LOST_CONNECTION) and not isinstance(error, ValueError)
 
 
-async def _fetch_or_hang_up(
+async def _fetch_or_disconnect(
     connection: Any, statement: str, arguments: tuple[object, ...]
 ) -> list[asyncpg.Record]:
     try:
@@ -131,12 +131,12 @@ async def _fetch_or_hang_up(
 
 
 async def _prepare(connection: Any) -> None:
-    """Whatever the server's default, acknowledged means on disk."""
+    """Make commits wait for the disk, whatever the server's default."""
     await connection.execute(
         "select set_config('synchronous_commit', 'on', false) "
         "where current_setting('synchronous_commit') = 'off'"
     )
 
 
-async def _leave_as_it_is(_: object) -> None:
+async def _skip_reset(_: object) -> None:
     """No statement changes a pooled connection, and the driver's reset costs a round trip."""

@@ -1,4 +1,4 @@
-"""The PostgreSQL store's front: the `Journal` port, with every read as one statement."""
+"""`PostgresJournal`: the `Journal` port, with every read as one statement."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -77,11 +77,14 @@ class PostgresJournal(Generic[E]):
     """See `Journal`. It makes its tables in the schema `greenroom`, or in the URL's `?schema=`.
 
     Args:
-        read_only: Take nothing and change nothing.
+        read_only: Take no lease and write nothing.
         partitions: Those to write; all of them unless given. Timers, the feed and cursors then
             cover only these. With none, it stores no events, and follows the whole feed.
         writer: A name under which this writer displaces a live one of the same name.
-        patience: For how many seconds a call waits for a server that is away.
+        patience: For how many seconds a call waits for an unreachable server.
+
+    Raises:
+        InvalidArgument: The URL, a partition number or `patience` is not valid.
     """
 
     def __init__(
@@ -102,7 +105,7 @@ class PostgresJournal(Generic[E]):
             raise InvalidArgument(f"patience must be above zero, not {patience}")
         self.on_sync: Callable[[float], None] | None = None
         self.store_id = ""
-        """Once open: what tells this store from any other, by whichever URL it is reached."""
+        """Set by `open`: an id that is unique to this store, whichever URL reaches it."""
         self._database = Database(url, patience)
         self._view = view
         self._read_only = read_only
@@ -188,7 +191,7 @@ class PostgresJournal(Generic[E]):
         if found and self._committer and (commit := self._committer.in_flight):
             try:
                 async with asyncio.timeout(self._database.patience):
-                    await commit.wait()  # the server shows a commit before its writer hears of it
+                    await commit.wait()  # the server shows a commit before it confirms it
             except TimeoutError as error:
                 raise self._database.explain(error) from None
         return found

@@ -1,7 +1,7 @@
-"""A writer's hold on its partitions.
+"""A writer's lease on its partitions.
 
-The epoch is what makes it safe: taking a partition gives it a new one, and every commit checks it
-under the row's lock. The advisory locks only tell whether the writer is alive, as they end with its
+The epoch is a fencing token: taking a partition gives it a new one, and every commit checks it
+under the row's lock. The advisory locks only show whether the writer is alive, as they end with its
 connection. A writer that has lost its connection locks again, but never takes a new epoch.
 """
 
@@ -60,7 +60,7 @@ class Lease:
         self.partitions = partitions
         self.epoch = -1
         self.connection: Connection
-        """The one that holds the locks. Every commit goes through it."""
+        """The connection that holds the locks. Every commit goes through it."""
 
     async def take(self) -> int:
         """Take the partitions or raise `StoreLocked`. Returns their highest position."""
@@ -77,7 +77,7 @@ class Lease:
         return int(taken[1])
 
     async def renew(self) -> bool:
-        """Connect again, and say whether the partitions are still ours.
+        """Connect again, and return whether the partitions are still ours.
 
         Either way, nothing that the last connection sent can still commit: it has lost the locks,
         or its epoch has passed.

@@ -67,7 +67,7 @@ def columns(events: Sequence[Row], sessions: Sequence[Row]) -> list[Row]:
 
 
 def raw(text: str) -> bytes:
-    """Half a surrogate pair is never stored, so it may be looked up and will not be found."""
+    """Encode text for a look-up. Text with a lone surrogate is allowed, and matches nothing."""
     return text.encode(errors="surrogatepass")
 
 
@@ -76,7 +76,7 @@ def digest(data: bytes) -> bytes:
 
 
 def cursor_key(name: str) -> str:
-    """A folder store knows a subscription by this alone, so `migrate` has nothing else to bring."""
+    """A folder store knows a subscription by this alone, so `migrate` can copy it as is."""
     plain = re.sub("[^a-z0-9]+", "_", name[:40].lower())
     return f"{plain}-{hashlib.sha256(raw(name)).hexdigest()[:32]}"
 
@@ -87,7 +87,7 @@ def words_of(text: str) -> list[str]:
 
 
 def tokens_of(metadata: Mapping[str, Any]) -> list[str]:
-    """A token for each item. Items that Python holds equal get the same one."""
+    """A token for each item. Items that are equal in Python get the same one."""
     return [digest(_encode_sorted(_plain(item))).hex() for item in metadata.items()]
 
 

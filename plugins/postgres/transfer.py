@@ -1,6 +1,6 @@
-"""A whole store as lines, out or in, for `greenroom.migrate`. Lines are never encoded anew.
+"""Exports or imports a whole store as lines, for `greenroom.migrate`, without re-encoding them.
 
-All of it happens in one transaction, so a copy that is cut off leaves nothing behind. The server
+All of it happens in one transaction, so an interrupted copy leaves nothing behind. The server
 does the sorting, and can spill to disk.
 """
 
@@ -127,7 +127,7 @@ class Transfer:
 
 @asynccontextmanager
 async def transfer(url: str, view: View[Any], *, create: bool) -> AsyncIterator[Transfer]:
-    """Take a store. What was filled in is committed if the block ends without an error."""
+    """Lock a store. Imported lines are committed if the block ends without an error."""
     database = Database(url, patience=30)
     lease = Lease(database, range(PARTITIONS), None)
     try:

@@ -1,7 +1,7 @@
-"""The backlog: what is acknowledged, and so in the log, but not yet in the files and the index.
+"""The backlog: acknowledged records that are in the log, but not yet in the files and the index.
 
-Every read lays it over them. It is all that the store keeps in memory, and a checkpoint empties
-it, so memory follows the rate of writing and not the number of sessions.
+Reads combine it with those. It is all that the store keeps in memory, and a checkpoint empties
+it, so memory use depends on the write rate and not on the number of sessions.
 """
 
 from bisect import bisect_right
@@ -22,11 +22,11 @@ _TAIL_BYTES = 1024
 
 
 class Tail(Struct, Generic[E]):
-    """A session's file, and its records beyond that file."""
+    """The state of a session's file, and the records that are not in it yet."""
 
     stored: Stored[E]
     base: int
-    """The `seq` before `lines`. The file falls short of it only if it is damaged."""
+    """The `seq` before `lines`. The file ends before it only if it is damaged."""
     entry: E | None
     """As of the last acknowledged record; None if by then there is no session."""
     head: E | None
@@ -34,8 +34,8 @@ class Tail(Struct, Generic[E]):
     lines: list[bytes] = []
     positions: list[int] = []
     keys: dict[str, int] = {}
-    doomed: bool = False
-    """Its tombstone is with the committer."""
+    deleting: bool = False
+    """Its tombstone is queued, but not yet synced."""
     deleted: bool = False
     """Its tombstone is acknowledged. The id stays taken until the purge is done."""
     being_written: bool = False
@@ -47,12 +47,12 @@ class Tail(Struct, Generic[E]):
 
     @property
     def visible(self) -> E | None:
-        """The entry that readers get, which stops at any damage."""
+        """The entry that readers get. For a damaged session, that is the file's."""
         return self.stored.entry if self.stored.entry.damage and self.entry else self.entry
 
     @property
     def pending(self) -> bool:
-        return self.doomed or self.head is not self.entry
+        return self.deleting or self.head is not self.entry
 
 
 class Cut(Struct, Generic[E]):
@@ -74,7 +74,7 @@ class Backlog(Generic[E]):
         self.highest = floor
         """Positions up to here are taken."""
         self.weight = 0
-        """Roughly, the bytes that a checkpoint would let go."""
+        """Roughly, the bytes that a checkpoint would free."""
         self.tails: dict[str, Tail[E]] = {}
         self.lines: list[bytes] = []
         self.positions: list[int] = []
@@ -91,12 +91,12 @@ class Backlog(Generic[E]):
         positions: list[int],
         keys: dict[str, int] | None,
     ) -> None:
-        """Take in logged records that lead to `entry`, or without it a tombstone."""
+        """Add synced records, after which the session is at `entry`. None means a tombstone."""
         self.lines += lines
         self.positions += positions
         tail.entry = entry
         if entry is None:
-            tail.doomed, tail.deleted = False, True
+            tail.deleting, tail.deleted = False, True
             tail.lines, tail.positions, tail.keys = [], [], {}
             self.tombstones.append((positions[0], lines[0]))
             self.deletions += 1
@@ -110,14 +110,14 @@ class Backlog(Generic[E]):
             tail.keys.update(keys)
 
     def advance(self, end: int) -> None:
-        """All that the log holds up to position `end` has been added."""
+        """Record that everything in the log up to position `end` has been added."""
         self.weight += end - self.end
         self.end = end
 
     def replay(
         self, files: SessionFiles[E], records: list[Logged], bases: Mapping[str, Stored[E]]
     ) -> None:
-        """Take in records read from the log, over the files as `bases` describes them."""
+        """Add records read from the log. `bases` describes each session's file before them."""
         deleted = {each.record.session_id for each in records if each.record.topic == DELETED}
         for logged in records:
             record, session_id = logged.record, logged.record.session_id
@@ -128,7 +128,7 @@ class Backlog(Generic[E]):
             if record.topic == DELETED:
                 tail.head, keys = None, None
             elif session_id in deleted or tail.deleted or record.seq <= tail.base:
-                continue  # the last: a copy of a running store can have files newer than its log
+                continue  # in a copy of a running store, files can be newer than the log
             else:
                 tail.head, keys = _fold(files, tail, record)
             self.add(tail, tail.head, [logged.line], [record.position], keys)
@@ -137,7 +137,7 @@ class Backlog(Generic[E]):
         self.highest = max([self.highest, self.end, *(stored.reach for stored in bases.values())])
 
     def adopt(self, stored: Stored[E]) -> Tail[E]:
-        """Note what verifying a file found, for the next checkpoint to tell the index."""
+        """Record the result of verifying a file. The next checkpoint writes it to the index."""
         tail = self.tails.get(stored.entry.id)
         if tail is not None and (tail.lines or tail.pending or tail.deleted):
             tail.stored = stored
@@ -148,7 +148,7 @@ class Backlog(Generic[E]):
         return tail
 
     def frozen(self) -> dict[str, Tail[E]]:
-        """A copy of the tails, for blocking work to read while these move on."""
+        """A copy of the tails, for a thread to read while the originals change."""
         tails = {}
         for session_id, tail in self.tails.items():
             tails[session_id] = frozen = copy(tail)
@@ -162,7 +162,7 @@ class Backlog(Generic[E]):
         return Cut(self.end, self.highest, self.weight, self.frozen(), self.tombstones.copy())
 
     def trim(self, cut: Cut[E], written: Mapping[str, Stored[E]]) -> None:
-        """Let go of what a checkpoint has stored."""
+        """Drop what a checkpoint has stored."""
         for session_id, was in cut.tails.items():
             tail = self.tails[session_id]
             if tail.deleted:

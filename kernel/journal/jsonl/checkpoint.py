@@ -1,8 +1,8 @@
-"""Checkpoints: moving the backlog into the session files and the index, so that the log can go.
+"""Checkpoints: moving the backlog into the session files and the index, so the log can be removed.
 
 The order is files, their sync, the index, and only then the log. A checkpoint that fails or is
-cut off is simply taken again: it rewrites each file from where the last one left it, so no byte
-rests on a sync that once failed.
+interrupted is retried: it rewrites each file from where the last one left it, so no byte depends on
+a sync that once failed. For a file that fails while the disk works, see `pending.py`.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ _log = Log(__name__)
 
 
 def write_cut(files: SessionFiles[E], index: Index[E], cut: Cut[E]) -> dict[str, Stored[E]]:
-    """Make a cut durable, and say how each session's file now stands. It blocks."""
+    """Write and sync a cut, and return the new state of each session's file. It blocks."""
     layout = files.layout
     deleted = [session_id for session_id, tail in cut.tails.items() if tail.deleted]
     for _, line in cut.tombstones:
@@ -70,7 +70,7 @@ def write_cut(files: SessionFiles[E], index: Index[E], cut: Cut[E]) -> dict[str,
 
 
 def _purge(files: SessionFiles[E], tombstone: bytes) -> None:
-    """Remove a deleted session's files. If one resists, its pending file keeps the tombstone."""
+    """Remove a deleted session's files. If that fails, its pending file keeps the tombstone."""
     layout, session_id = files.layout, Codec.parse(tombstone).session_id
     path, pending_file = layout.session(session_id), layout.pending_file(session_id)
     try:
@@ -142,7 +142,7 @@ def merge_pending(files: SessionFiles[E], index: Index[E]) -> None:
 
 
 def scrub(files: SessionFiles[E], index: Index[E]) -> None:
-    """Finish any deletion in the index. It blocks."""
+    """Erase what deleted sessions have left in the index's file. It blocks."""
     if index.meta("unscrubbed"):
         index.scrub(files.disk)
         with index.writing(files.disk):
@@ -158,21 +158,21 @@ class Checkpointer(Generic[E]):
         self._log = log
         self._size = size
         self._seconds = seconds
-        self._spent: list[str] = []
+        self._old_segments: list[str] = []
         self._unscrubbed = False
         self._unsearched = True
         self._asleep = False
         self._stopping = False
-        self._alarm = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
     def notice(self) -> None:
-        """The backlog has grown."""
+        """Call when the backlog has grown, to start a checkpoint if one is due."""
         if self._asleep or self._store.backlog.weight >= self._size:
-            self._alarm.set()
+            self._wakeup.set()
 
     def stop(self) -> None:
         self._stopping = True
-        self._alarm.set()
+        self._wakeup.set()
 
     async def run(self) -> None:
         backlog = self._store.backlog
@@ -190,7 +190,7 @@ class Checkpointer(Generic[E]):
                 await self._wait(self._seconds)
 
     async def _round(self) -> None:
-        """A checkpoint and then, if writing is light, words until the next one is due."""
+        """Take a checkpoint. If writing is light, index words until the next one is due."""
         backlog, clock = self._store.backlog, asyncio.get_running_loop().time
         light, due = self._size // 8, clock() + self._seconds
 
@@ -205,7 +205,7 @@ class Checkpointer(Generic[E]):
             await self._index_words(has_time)
 
     async def finish(self) -> None:
-        """The last checkpoint. A few words too, or short runs would never index any."""
+        """Take the last checkpoint, and index a few words, or short runs would never index any."""
         store = self._store
         await self.take()
         await self.scrub()
@@ -216,16 +216,16 @@ class Checkpointer(Generic[E]):
     async def _wait(self, seconds: float | None) -> None:
         if self._stopping:
             return
-        self._alarm.clear()
+        self._wakeup.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._alarm.wait()
+                await self._wakeup.wait()
 
     def _has_work(self) -> bool:
-        return bool(self._store.backlog.tails or self._spent)
+        return bool(self._store.backlog.tails or self._old_segments)
 
     async def make_room(self, limit: int) -> None:
-        """Return once the backlog is lighter than `limit`, or raise `JournalError`."""
+        """Return once the backlog is smaller than `limit`, or raise `JournalError`."""
         async with self._store.writing:
             if self._store.backlog.weight >= limit:
                 await self._take()
@@ -238,12 +238,12 @@ class Checkpointer(Generic[E]):
     async def _take(self) -> None:
         store, backlog = self._store, self._store.backlog
         async with self.between_commits:
-            self._spent += self._log.rotate()
+            self._old_segments += self._log.rotate()
             cut = backlog.cut()
         try:
             if cut.tombstones:
                 async with store.saving_snapshot:
-                    pass  # a snapshot that was on its way is now on disk, where the purge finds it
+                    pass  # a snapshot that was being saved is now on disk, where the purge finds it
             if cut.tails:
                 written = await store.blocking(partial(write_cut, store.files, store.index, cut))
                 backlog.trim(cut, written)
@@ -252,9 +252,9 @@ class Checkpointer(Generic[E]):
         finally:
             for tail in backlog.tails.values():
                 tail.being_written = False
-        if self._spent:
-            await store.blocking(partial(remove_segments, store.layout, self._spent))
-            self._spent = []
+        if self._old_segments:
+            await store.blocking(partial(remove_segments, store.layout, self._old_segments))
+            self._old_segments = []
         for session_id, tail in cut.tails.items():
             if tail.deleted:
                 del backlog.tails[session_id]
@@ -267,9 +267,9 @@ class Checkpointer(Generic[E]):
                 self._unscrubbed = False
 
     async def catch_up(self) -> None:
-        """Index words before a search, but give up the chase after a few checkpoints.
+        """Index words before a search, but stop after a few checkpoints.
 
-        A search is right without this, only slower, so a full disk does not stop it.
+        A search is correct without this, only slower, so a full disk does not stop it.
         """
         backlog = self._store.backlog
         limit = backlog.floor + 2 * self._size
@@ -277,7 +277,7 @@ class Checkpointer(Generic[E]):
             await self._index_words(lambda: backlog.floor <= limit)
 
     async def _index_words(self, carry_on: Callable[[], bool]) -> None:
-        """Bring the full-text index up to the files, in slices that let checkpoints through."""
+        """Update the full-text index, in slices so that checkpoints can run in between."""
         store = self._store
         while self._unsearched and carry_on():
             async with store.writing:

@@ -1,11 +1,11 @@
 """The commit path: `append` and `delete`, from the call to the acknowledgement.
 
-`append` checks, folds and encodes a decision at once, against the session's `head`, which runs
-ahead of the disk. One task then writes all that is queued and syncs once. If that fails, so does
-everything queued, and every head falls back to what was acknowledged.
+`append` validates, folds and encodes a decision at once, against the session's `head`: its entry
+including unsynced records. One task then writes all that is queued and syncs once. If that fails,
+everything queued fails, and every head is reset to the last acknowledged entry.
 
-An append that cannot be judged at once is parked, with all of that session's later appends behind
-it, until the file is verified, the deletion is over or the earlier appends are settled.
+An append that cannot be validated at once is *parked*, with that session's later appends behind it,
+until the file is verified, the deletion is over or the earlier appends have succeeded or failed.
 """
 
 import asyncio
@@ -28,14 +28,14 @@ from .store import Store
 
 _QUIET_ITERATIONS = 4
 _LONGEST_WAIT = 24
-_WORTH_A_SYNC = 64
+_FULL_BATCH = 64
 _log = Log(__name__)
 
 _Parked = list[tuple[Sequence[Event], asyncio.Future[None]]]
 
 
 class _Decision(Struct, Generic[E]):
-    """Records of one session that stand or fall together. Without `entry`, a tombstone."""
+    """Records of one session that are stored atomically. Without `entry`, a tombstone."""
 
     tail: Tail[E]
     entry: E | None
@@ -46,7 +46,7 @@ class _Decision(Struct, Generic[E]):
 
 
 class _NotYet(Exception):
-    """The append must wait for the session that this names."""
+    """The append must wait for the session whose id is the argument."""
 
 
 def damaged(stored: Stored[E]) -> SessionDamaged:
@@ -137,7 +137,7 @@ class Committer(Generic[E]):
         return tail
 
     def _admit(self, session_id: str, tail: Tail[E], seq: int | None) -> None:
-        """Let a new session's first decision pass, and say what is wrong with any other."""
+        """Return for a new session's first decision. For any other, raise the reason to refuse."""
         if tail.head is None:
             if tail.pending or (tail.deleted and seq == 1):
                 raise _NotYet(session_id)
@@ -169,7 +169,7 @@ class Committer(Generic[E]):
                 except _NotYet as wait:
                     await self._make_ready(*wait.args)
                 except Exception:
-                    await self._settled()  # so that the refusal comes in its turn
+                    await self._settled()  # so that a session's futures settle in order
                     raise
         except Exception as error:
             _fail([done for _, done in parked], error)
@@ -193,7 +193,7 @@ class Committer(Generic[E]):
     async def delete(
         self, session_id: str, at: datetime, on_commit: Callable[[list[Event]], None] | None
     ) -> list[Event]:
-        """Commit one decision that buries a tree, then purge it with a checkpoint."""
+        """Commit tombstones for a session and its descendants, then purge them by a checkpoint."""
         while (tail := await self._store.current(session_id)).pending and tail.head is None:
             await self._settled()
         if tail.head is None:
@@ -211,7 +211,7 @@ class Committer(Generic[E]):
             line = self._encode(Event(DELETED, gone, None, seq, at, data), position, more)
             self._backlog.highest += len(line)
             self._backlog.tails[gone] = member
-            member.head, member.doomed = None, True
+            member.head, member.deleting = None, True
             self._queue.append(_Decision(member, None, [line], [position], None, done))
             tombstones.append(Event(DELETED, gone, None, seq, at, Deleted()))
         if not self._running:
@@ -268,7 +268,7 @@ class Committer(Generic[E]):
         quiet = 0
         for _ in range(_LONGEST_WAIT):
             queued = len(self._queue)
-            if quiet == _QUIET_ITERATIONS or queued >= _WORTH_A_SYNC:
+            if quiet == _QUIET_ITERATIONS or queued >= _FULL_BATCH:
                 return
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == queued else 0
@@ -305,7 +305,7 @@ class Committer(Generic[E]):
         futures = [decision.done for decision in failed]
         for decision in failed:
             tail = decision.tail
-            tail.head, tail.doomed = tail.entry, False
+            tail.head, tail.deleting = tail.entry, False
             parked = self._parked.pop(tail.stored.entry.id, [])
             futures += [done for _, done in parked]
             parked.clear()

@@ -1,4 +1,4 @@
-"""The disk port: every file operation of the JSONL store, so that a simulation can stand in.
+"""The disk port: every file operation of the JSONL store, so that a simulation can replace it.
 
 The store assumes no more than POSIX promises. Bytes are durable once their file is synced, and a
 name once its folder is. A failed sync may drop the bytes for good while reads still show them.
@@ -21,7 +21,7 @@ _MANY_FILES = 48
 
 
 class Stamp(NamedTuple):
-    """What tells that a file has changed."""
+    """A file's size and modification time, which show whether it has changed."""
 
     size: int
     modified: int
@@ -49,10 +49,10 @@ class Disk(Protocol):
         """Do blocking work without stalling the loop. Urgent work waits behind no other kind."""
 
     def rest(self) -> None:
-        """No work is running, and none is expected: let any threads go."""
+        """Stop any worker threads. Called when no work is running or expected."""
 
     def lock(self, path: str) -> Callable[[], None]:
-        """Hold `path` until the result is called or the process dies, or `BlockingIOError`."""
+        """Lock `path`, and return a function that unlocks it. Raises `BlockingIOError` if held."""
 
     def stat(self, path: str) -> Stamp | None: ...
 
@@ -107,7 +107,7 @@ class RealFile:
 
 
 class RealDisk:
-    """The machine's disk, worked by at most four threads."""
+    """The real filesystem. Blocking work runs on at most four threads."""
 
     def __init__(self) -> None:
         self._pools: dict[bool, ThreadPoolExecutor] = {}

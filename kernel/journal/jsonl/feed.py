@@ -1,7 +1,7 @@
 """The feed: every record in the order of its position, which is one order for all partitions.
 
 Positions are cut into stretches of equal size. The index lists the sessions that have records in
-each stretch, and a reader who lags behind the backlog gets a stretch gathered from their files.
+each stretch, and a subscriber that is behind the backlog reads a stretch from their files.
 """
 
 from bisect import bisect_right

@@ -35,16 +35,16 @@ def describe(path: str, error: OSError) -> str:
 
 
 class Stored(Struct, Generic[E]):
-    """What is known of a session's file. It is replaced, never changed."""
+    """What is known of a session's file. Treat it as immutable."""
 
     entry: E
-    """As of the last sound record, with `seq` 0 if there is none."""
+    """As of the last valid record, with `seq` 0 if there is none."""
     size: int = 0
-    """Where the sound records end."""
+    """The offset at which the valid records end."""
     stamp: Stamp | None = None
-    """The file as it was when this was true."""
+    """The file's stamp when this was recorded."""
     keys: dict[str, int] | None = None
-    """Every key in the file, if it was verified and the index has yet to learn the result."""
+    """Every key in the file, if it was verified and the result is not in the index yet."""
     runs: dict[int, int] = {}
     """Likewise, the first `seq` in each stretch of the feed."""
     reach: int = 0
@@ -183,7 +183,7 @@ class SessionFiles(Generic[E]):
             return None
 
     def owner(self, path: str) -> str | None:
-        """The session that a file belongs to, going by its sound records."""
+        """The id of the session that a file belongs to, or None if no valid record says."""
         stamp = self.disk.stat(path)
         with closing(self.disk.open(path)) as file:
             try:
@@ -198,7 +198,7 @@ class SessionFiles(Generic[E]):
         """Read a file from its start, to its end or to `seq` `through`, which it must reach."""
         path = self.layout.session(noted.entry.id)
         found, reached = self._scan(noted.entry.id, path, through)
-        # Only the last line may be torn away: more than that is a loss, not a cut-off write.
+        # Only the last line can be lost to an interrupted write. More than that is damage.
         short = reached < noted.entry.seq if through is None else found.entry.seq < through
         if short and found.entry.damage is None:
             lost = f"the records after seq {found.entry.seq} are missing"
@@ -242,9 +242,9 @@ class SessionFiles(Generic[E]):
         return found, reached
 
     def extend(self, path: str, stored: Stored[E], entry: E, data: bytes) -> Stored[E]:
-        """Write `data`, which leads to `entry`, after the sound records. Nothing is synced.
+        """Write `data` after the valid records, and return the state at `entry`. It does not sync.
 
-        What lay beyond them is set aside. A damaged file is only added to, for repair to sort out.
+        Bytes after those records move to `aside/`. A damaged file is only appended to, for repair.
         """
         file_size = stored.stamp.size if stored.stamp else 0
         offset = file_size if stored.entry.damage else stored.size

@@ -1,4 +1,4 @@
-"""The SQLite index: one row a session, and its keys, words and places in the feed.
+"""The SQLite index: one row a session, and its keys, words and feed positions.
 
 All of it is derived from the session files. An `Index` is one connection, and its methods block.
 """
@@ -136,14 +136,14 @@ class Index(Generic[E]):
         return [self._decode(entry) for (entry,) in rows]
 
     def extents(self) -> Iterator[tuple[str, int, bool]]:
-        """Each session's id, its last `seq`, and whether it was sound."""
+        """Each session's id, its last `seq`, and whether its records were undamaged."""
         sql = "SELECT id, seq, file_size, entry FROM sessions"
         for session_id, seq, file_size, entry in self._db.execute(sql):
             damage = msgspec.json.decode(entry).get("damage")
             yield session_id, seq, damage is None or file_size == UNUSABLE.size
 
     def entries(self, query: Query, leave_out: Collection[str]) -> list[E]:
-        """SQL narrows the rows by whatever has an index, and `Query.matches` has the last word."""
+        """SQL narrows the rows by the indexed columns, and `Query.matches` filters the rest."""
         where, arguments = _narrow(query)
         narrow = query.prefix or query.root is not None
         order = "+updated DESC, +id DESC" if narrow else "updated DESC, id DESC"
@@ -216,7 +216,7 @@ class Index(Generic[E]):
         self._db.execute(f"DELETE FROM sessions WHERE number {chosen}", (numbers,))
 
     def scrub(self, disk: Disk) -> None:
-        """Leave no trace of removed rows, by writing the whole database afresh.
+        """Leave no trace of removed rows, by rewriting the whole database.
 
         `secure_delete` is not enough: FTS5 keeps deleted words until a merge, and a B-tree that
         rebalances leaves stale copies of rows in the unused parts of its pages.

@@ -1,4 +1,4 @@
-"""The JSONL store's front: the `Journal` port, answered from the backlog, index and files."""
+"""`JsonlJournal`: the `Journal` port, implemented over the backlog, index and files."""
 
 import asyncio
 import heapq
@@ -39,6 +39,9 @@ class JsonlJournal(Generic[E]):
     A checkpoint starts when the log holds `checkpoint_bytes` or is `checkpoint_seconds` old, and
     writers wait for it once the log holds `lag_bytes`. A lagging subscriber is served
     `stretch_bytes` at a time.
+
+    Raises:
+        InvalidArgument: A size or time is not above zero.
     """
 
     def __init__(
@@ -122,7 +125,7 @@ class JsonlJournal(Generic[E]):
     async def _read(
         self, session_id: str, page: Callable[[Tail[E], E], Awaitable[list[Event]]]
     ) -> list[Event]:
-        """Read a page. If the file is not what we took it for, verify it and read again."""
+        """Read a page. If the file fails or holds something unexpected, verify it and retry."""
         store = await self._fresh()
         tail = await store.current(session_id)
         for _ in range(_READ_ATTEMPTS):
@@ -195,6 +198,8 @@ class JsonlJournal(Generic[E]):
         tail = await store.current(session_id)
         if (entry := tail.visible) is None:
             return None
+        if tail.stored.unusable:  # "not found" would let a retry be stored twice
+            raise damaged(tail.stored)
         if (seq := tail.keys.get(key)) is None and tail.stored.keys is not None:
             seq = tail.stored.keys.get(key)
         elif seq is None and tail.base:

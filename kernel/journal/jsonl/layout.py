@@ -1,4 +1,4 @@
-"""Where things lie in a store, and whole-file operations on them."""
+"""The paths in a store, and operations on whole files."""
 
 import errno
 import hashlib
@@ -10,14 +10,14 @@ from functools import lru_cache
 
 from .disk import Disk
 
-_SHELVES = "0123456789abcdef"
+_SUBFOLDERS = "0123456789abcdef"
 _NOT_OURS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL)  # a folder above the store
 _NOT_PLAIN = re.compile(r"[^a-z0-9]+")
 
 
 @lru_cache(1024)
 def file_name(text: str) -> str:
-    """A name for any text: its plain start, for people, and a hash that alone tells names apart."""
+    """A safe file name for any text: a readable prefix, and a hash that makes it unique."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
     return f"{_NOT_PLAIN.sub('_', text[:40].lower())}-{digest}"
 
@@ -67,8 +67,8 @@ class Layout:
         return [f"{folder}/{n}" for n in names if n.endswith(suffix) and not n.startswith(".")]
 
     def session_files(self) -> Iterator[str]:
-        for shelf in _SHELVES:
-            yield from self.files(f"{self.sessions}/{shelf}")
+        for subfolder in _SUBFOLDERS:
+            yield from self.files(f"{self.sessions}/{subfolder}")
 
     def make_root(self) -> None:
         missing = [self.root]
@@ -80,9 +80,9 @@ class Layout:
 
     def make_folders(self) -> None:
         """Make the store's folders durable, whether or not an earlier start made them."""
-        shelves = [f"{self.sessions}/{shelf}" for shelf in _SHELVES]
+        subfolders = [f"{self.sessions}/{subfolder}" for subfolder in _SUBFOLDERS]
         top = [self.log, self.sessions, self.snapshots, self.aside, self.state]
-        for folder in (*top, self.cursors, self.tombstones, self.pending, *shelves):
+        for folder in (*top, self.cursors, self.tombstones, self.pending, *subfolders):
             self.disk.make_folder(folder)
         self.disk.sync([self.sessions, self.state, self.root])
         folder = self.root
@@ -108,7 +108,7 @@ class Layout:
             return b"".join(chunks)
 
     def write(self, path: str, chunks: Iterable[bytes], *, durable: bool = True) -> None:
-        """Replace a file at one stroke. Its draft lies beside it, under the name `path.new`."""
+        """Replace a file atomically, by writing `path.new` and renaming it."""
         draft = f"{path}.new"
         self.disk.remove(draft)
         with closing(self.disk.open(draft, write=True)) as file:

@@ -1,4 +1,4 @@
-"""Walking a session file's lines in bounded memory: forwards, backwards, or from a `seq`."""
+"""Reading a session file's lines in bounded memory: forwards, backwards, or from a `seq`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,16 +56,16 @@ def backwards(file: File, end: int) -> Iterator[bytes]:
 
 
 def sound(file: File, start: int, end: int) -> Iterator[tuple[Record, int]]:
-    """Each sound record and the offset after it, passing over all else."""
+    """Each valid record and the offset after it. Other lines are skipped."""
     for line, offset, _ in forwards(file, start, end):
         with suppress(BadRecord):
             yield Codec.parse(line), offset
 
 
 def seek(file: File, end: int, seq: int) -> int:
-    """The start of a line that is the one after record `seq`, or lies a little before that.
+    """The offset of the line after record `seq`, or of a line shortly before it.
 
-    Records lie in order, so bisection finds it, and the index needs no row for each.
+    Records are in order, so bisection finds it, and the index needs no row for each.
     """
     low, high = 0, end if seq else 0
     while high - low > _NEAR:

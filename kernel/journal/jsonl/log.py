@@ -1,9 +1,9 @@
 """The commit log: one write and one sync store the pending decisions of every session.
 
 A record's position is the count of bytes logged before it, plus one. Each commit opens with a
-mark, `{"v":1,"after":N}`, where N is the last position acknowledged before it. A mark so voids
-whatever a failed commit left above N, and vouches for what lies below: if that is unsound, it is
-damage. Only the last commit can have been torn by a crash.
+mark, `{"v":1,"after":N}`, where N is the last position acknowledged before it. A mark therefore
+cancels whatever a failed commit left above N, and confirms that everything up to N was synced: an
+invalid line there is damage. Only the last commit can have been torn by a crash.
 """
 
 import os
@@ -94,7 +94,7 @@ class LogWriter:
         self._file.sync()
 
     def rotate(self) -> list[str]:
-        """End the newest segment, and hand over those that were written since the last call."""
+        """End the newest segment, and return those that were written since the last call."""
         self._close()
         written, self._written = self._written, []
         return written
@@ -133,7 +133,7 @@ class LogReader:
             self._read(path)
 
     def read_on(self) -> list[Logged]:
-        """Take the records that a live writer has added to the newest segment."""
+        """Read the records that a live writer has added to the newest segment."""
         self.records = []
         if self.segments:
             self._read(self.segments[-1])
@@ -172,13 +172,13 @@ class LogReader:
     def _on_mark(self, after: int, strays: list[Logged]) -> None:
         if self._unsound and after > self._read_to:
             self.damage.append(self._unsound)
-            self.records += strays  # for repair, which keeps every sound record
+            self.records += strays  # for repair, which keeps every valid record
         while self.records and self.records[-1].record.position > after:
             self.records.pop()
         self._unsound, self._last_mark, self._read_to = None, after, after
 
     def restate(self) -> None:
-        """Write the last commit again, since no later one vouches that it reached the disk."""
+        """Write the last commit again, since no later mark confirms that it reached the disk."""
         if (after := self._last_mark) is not None:
             lines = [each.line for each in self.records if each.record.position > after]
             path = _next_segment(self._layout, after)

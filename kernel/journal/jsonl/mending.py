@@ -1,4 +1,4 @@
-"""Finding damage in a store, and mending it. Both block, and neither needs an event loop."""
+"""`check` finds damage in a store, and `repair` fixes it. Both block, and need no event loop."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _Noted = dict[str, tuple[str, int, bool]]
 
 
 class Problem(Struct, frozen=True):
-    """Something amiss. Unless it is `damage`, the store deals with it unaided."""
+    """A finding of `check`. Unless it is `damage`, the store handles it without `repair`."""
 
     file: str
     line: int | None
@@ -50,7 +50,7 @@ class Repaired(Struct, frozen=True):
     kept: int
     lost: int
     original: str | None
-    """Where the file now lies as it was, unless it was missing."""
+    """The path of the original in `aside/`, or None if the file was missing."""
 
 
 class Report(Struct):
@@ -63,7 +63,7 @@ class Report(Struct):
 
 
 class _Run(Struct, order=True):
-    """Sound records with consecutive `seq`, and the bytes of the file that hold them."""
+    """Valid records with consecutive `seq`, and the bytes of the file that hold them."""
 
     first: int
     last: int
@@ -90,7 +90,12 @@ class _Survey(Struct):
 
 
 def check(path: str | os.PathLike[str], view: View[Any], *, disk: Disk | None = None) -> Report:
-    """Read every record of a store, and report what is amiss. It works beside a writer."""
+    """Read every record of a store, and report its problems. A writer may be running.
+
+    Raises:
+        JournalError: There is no store at `path`, or it cannot be read.
+        NewerFormat: A later version of greenroom wrote it.
+    """
     files, report = _existing_store(path, view, disk), Report()
     try:
         noted = _noted(files, report)  # before the files, which a live writer only adds to
@@ -105,9 +110,14 @@ def check(path: str | os.PathLike[str], view: View[Any], *, disk: Disk | None = 
 
 
 def repair(path: str | os.PathLike[str], view: View[Any], *, disk: Disk | None = None) -> Report:
-    """Rewrite each damaged file from its sound records, keeping the original; rebuild the index.
+    """Rewrite each damaged file from its valid records, keeping the original; rebuild the index.
 
-    A record keeps its `seq`, and a `journal.lost` event stands in for each one that is gone.
+    A record keeps its `seq`, and a `journal.lost` event replaces each one that is lost.
+
+    Raises:
+        StoreLocked: Another process is writing the store.
+        JournalError: There is no store at `path`, or it cannot be read or written.
+        NewerFormat: A later version of greenroom wrote it.
     """
     files, report = _existing_store(path, view, disk), Report()
     layout = files.layout
@@ -253,7 +263,7 @@ def _deleted_meanwhile(files: SessionFiles[Any], path: str, session_id: str | No
 
 
 def _walk(files: SessionFiles[Any], survey: _Survey, through: int | None) -> int:
-    """Fill in a survey from the file. Returns the last `seq` that has a line, sound or not."""
+    """Fill in a survey from the file. Returns the last `seq` that has a line, valid or not."""
     stamp = files.disk.stat(survey.path)
     start, unsound, torn = 0, 0, 0
     with closing(files.disk.open(survey.path)) as file:
@@ -304,7 +314,7 @@ def _own_record(files: SessionFiles[Any], survey: _Survey, line: bytes) -> Recor
 def _salvage(
     files: SessionFiles[Any], survey: _Survey, line: bytes
 ) -> Iterator[tuple[Record, bytes]]:
-    """The sound records on a line. Damage to an LF leaves whole ones beside the junk."""
+    """The valid records on a line. A damaged LF can join several into one line."""
     with suppress(BadRecord):
         yield _own_record(files, survey, line), trim(line)
         return

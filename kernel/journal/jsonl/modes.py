@@ -1,4 +1,4 @@
-"""The two ways to hold a store open: as its one writer, or as a reader beside any writer."""
+"""The two ways to open a store: as its one writer, or as a reader while any writer runs."""
 
 import asyncio
 import sqlite3
@@ -44,7 +44,7 @@ def recover(files: SessionFiles[E], index: Index[E], log: LogReader) -> int:
 class Writer(Generic[E]):
     committer: Committer[E]
     checkpointer: Checkpointer[E]
-    _keeper: asyncio.Task[None]
+    _checkpoint_task: asyncio.Task[None]
 
     def __init__(self, store: Store[E], tuning: Tuning, on_sync: Callable[[float], None]) -> None:
         self._store = store
@@ -66,7 +66,7 @@ class Writer(Generic[E]):
         )
         self.committer = Committer(store, log, self.checkpointer, tuning.lag_bytes, self._on_sync)
         store.on_adopt = self.checkpointer.notice
-        self._keeper = asyncio.create_task(self.checkpointer.run())
+        self._checkpoint_task = asyncio.create_task(self.checkpointer.run())
 
     def _take(self) -> tuple[Backlog[E], list[Index[E]]]:
         files, layout = self._store.files, self._store.layout
@@ -95,7 +95,7 @@ class Writer(Generic[E]):
         return index, end
 
     async def refresh(self) -> None:
-        """A writer has nothing to learn from the disk."""
+        """Does nothing: a writer's state is always current."""
 
     async def close(self) -> None:
         store = self._store
@@ -107,14 +107,14 @@ class Writer(Generic[E]):
         try:
             await store.join()
             self.checkpointer.stop()
-            await self._keeper
+            await self._checkpoint_task
             await self.checkpointer.finish()
         finally:
             await store.release(seal_and_unlock)
 
 
 class Reader(Generic[E]):
-    """Before each call it reads what is new in the log, or starts afresh after a checkpoint."""
+    """Before each call it reads what is new in the log, or reloads after a checkpoint."""
 
     _log: LogReader
 
@@ -140,7 +140,7 @@ class Reader(Generic[E]):
     async def _refresh(self) -> None:
         store = self._store
         async with store.writing:
-            last_seen, self._seen = self._seen, None  # after a failure, start afresh
+            last_seen, self._seen = self._seen, None  # after a failure, reload
             seen, news = await store.blocking(self._survey), None
             if seen == last_seen:
                 known = {name for name, tail in store.backlog.tails.items() if tail.lines}
@@ -187,6 +187,6 @@ class Reader(Generic[E]):
         return backlog, connections
 
     def _sync_log(self) -> None:
-        """The writer may not have synced its last commit yet, and what we show must last."""
+        """The writer may not have synced its last commit yet, and reads must be durable."""
         with suppress(OSError):  # the segment is gone, or the disk is read-only
             self._store.disk.sync(self._log.segments[-1:])

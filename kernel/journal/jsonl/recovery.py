@@ -59,7 +59,7 @@ def take_store(layout: Layout) -> Callable[[], None]:
 
 
 def seal_index(layout: Layout, *, trusted: bool) -> None:
-    """Note the closed index's stamp, so that the next start can tell if it was touched."""
+    """Record the closed index's stamp, so that the next start can tell if it was modified."""
     stamp = layout.disk.stat(layout.index) if trusted else "damaged"
     layout.write(layout.seal, [msgspec.json.encode(stamp)])
 
@@ -72,7 +72,7 @@ def _design(files: SessionFiles[E]) -> str:
 def usable_index(
     files: SessionFiles[E], *, write: bool, any_design: bool = False
 ) -> Index[E] | None:
-    """The store's index, unless it is missing, was touched or was made for another view."""
+    """The store's index, unless it is missing, was modified or was made for another view."""
     layout, index = files.layout, None
     stamp, seal = layout.disk.stat(layout.index), layout.read(layout.seal)
     if seal not in (None, msgspec.json.encode(stamp)):
@@ -110,7 +110,7 @@ def index_for_writing(files: SessionFiles[E], *, rebuild: bool = False) -> Index
 
 
 def index_for_reading(files: SessionFiles[E]) -> tuple[Index[E], Connect]:
-    """The store's index or, if that will not do, one of our own in memory; and more of the same."""
+    """The store's index, or one rebuilt in memory, and a function that connects to it again."""
     if (index := usable_index(files, write=False)) is not None:
         return index, lambda: files.disk.connect(files.layout.index)
     name = f"file:{os.urandom(16).hex()}?mode=memory&cache=shared"

@@ -1,4 +1,4 @@
-"""Full-text search. The index of words trails the files, and a search reads what it lacks."""
+"""Full-text search. The word index lags behind the files, so a search also reads the rest."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ def _words_in(view: View[E], events: Iterable[Event]) -> set[str]:
 
 
 def index_some_words(files: SessionFiles[E], index: Index[E], budget: int = 1 << 20) -> bool:
-    """Index about `budget` bytes of records, and say if there may be more. It blocks."""
+    """Index about `budget` bytes of records, and return whether any were indexed. It blocks."""
     if not (sessions := index.unsearched(budget // _SESSION_COST)):
         return False
     progress = False

@@ -1,8 +1,8 @@
-"""An open store: the files, the index and the backlog, and how a session is found among them.
+"""An open store: the files, the index and the backlog, and looking a session up in them.
 
-State changes only on the event loop, and blocking work gets values that no one changes. The one
+State changes only on the event loop, and blocking work gets immutable values or copies. The one
 exception is a point look-up, a `stat` and a row by its key, which is done on the loop because it
-costs less than the trip to a thread.
+costs less than switching to a thread.
 """
 
 import asyncio
@@ -54,7 +54,7 @@ class Store(Generic[E]):
         self._released = False
 
     async def attach(self, backlog: Backlog[E], connections: list[Index[E]]) -> None:
-        """Start to use a backlog, and three connections to the index that it lies over."""
+        """Start to use a backlog, and three connections to the matching index."""
         old = connections
         try:
             async with self._querying:
@@ -69,7 +69,7 @@ class Store(Generic[E]):
         """Wait for blocking work and refuse more; then close the index and do `last_work`."""
 
         def finish() -> None:
-            for each in reversed(self._connections):  # the last to close tidies the WAL away
+            for each in reversed(self._connections):  # the last to close removes the WAL
                 each.close()
             last_work()
 
@@ -117,7 +117,7 @@ class Store(Generic[E]):
             return await self.blocking(partial(work, self._queries))
 
     def point(self, work: Callable[[Index[E]], T]) -> T:
-        """Look something up on the loop."""
+        """Run a quick look-up on the event loop. Raises `JournalError` or `RuntimeStopped`."""
         if self._released:
             raise RuntimeStopped("the store is closed")
         try:
@@ -134,7 +134,7 @@ class Store(Generic[E]):
         return JournalError(f"the store {self.layout.root} failed: {error}")
 
     def look_up(self, session_id: str) -> tuple[Tail[E], bool]:
-        """A session as it was last noted, and whether its file is still as it was then."""
+        """Return a session's last recorded state, and whether its file is unchanged since."""
         return self.point(partial(self._look_up, session_id))
 
     def _look_up(self, session_id: str, index: Index[E]) -> tuple[Tail[E], bool]:
@@ -148,7 +148,7 @@ class Store(Generic[E]):
         return tail, self.files.is_unchanged(tail.stored)
 
     async def current(self, session_id: str) -> Tail[E]:
-        """A session as it is. If its file has changed behind our back, it is verified whole."""
+        """Return a session's state, verifying its whole file first if something else changed it."""
         tail, unchanged = self.look_up(session_id)
         return tail if unchanged else await self.verify(session_id)
 

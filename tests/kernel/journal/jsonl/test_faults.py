@@ -1,6 +1,7 @@
 """Seeded runs of the store under failed writes, kills and power loss, also while it recovers."""
 
 import asyncio
+import errno
 import logging
 from contextlib import suppress
 from itertools import count
@@ -8,8 +9,9 @@ from random import Random
 
 import pytest
 
-from greenroom.kernel.errors import JournalError
+from greenroom.kernel.errors import JournalError, SessionDamaged
 from greenroom.kernel.journal import DELETED, JsonlJournal, Query, check
+from greenroom.kernel.journal.jsonl.layout import file_name
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile, PowerLoss
 from tests.kernel.journal.notes import VIEW, at, drain, history, noted, opened
 
@@ -34,14 +36,14 @@ class Client:
             events.append(note if each > 1 else opened(self.name, time=next(self._serial)))
         return events
 
-    async def act(self, journal):
+    async def act(self, journal, *, verifying=True):
         for _ in range(self.random.randint(1, 12)):
             with suppress(JournalError):
                 if self.events and self.random.random() < 0.1:
                     await self.delete(journal)
                 else:
                     await self.append(journal)
-            if self.random.random() < 0.3:
+            if self.random.random() < 0.3 and verifying:
                 await self.verify(journal, [self.events])
 
     async def append(self, journal):
@@ -163,6 +165,59 @@ def test_nothing_acknowledged_is_lost_and_nothing_needs_repair(seed):
 def test_the_same_holds_for_hundreds_of_seeds(first):
     for seed in range(first, first + 20):
         simulate(seed)
+
+
+class DiskWithABadFile(FragileDisk):
+    """While `fault` is set, the file of the session `s0` cannot be opened, or synced."""
+
+    fault = None
+
+    def _is_bad(self, path):
+        return path.endswith(f"{file_name('s0')}.jsonl")
+
+    def open(self, path, *, write=False):
+        if self._is_bad(path) and (self.fault == "open" or (self.fault == "write" and write)):
+            raise OSError(errno.EACCES, "Permission denied")
+        return super().open(path, write=write)
+
+    def sync(self, paths):
+        for path in paths:
+            if self._is_bad(path) and self.fault == "sync":
+                self._find(path).dirty.clear()
+                raise OSError(errno.EIO, "Input/output error")
+            super().sync([path])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_bad_session_file_loses_nothing_wherever_the_power_goes(seed):
+    random = Random(seed)
+    disk, clients = DiskWithABadFile(random), [Client(f"s{n}", random) for n in range(2)]
+    sizes = {"checkpoint_bytes": random.choice([1, 3000]), "checkpoint_seconds": 3600}
+
+    async def act(client, journal):
+        with suppress(SessionDamaged):
+            # `s0` may be refused at any moment, so it is verified once the file is mended.
+            await client.act(journal, verifying=client.name != "s0")
+
+    async def life():
+        journal = JsonlJournal(ROOT, VIEW, disk=disk, **sizes)
+        await journal.open()
+        if disk.fault is None:
+            held = await verify_store(journal, clients)
+            for client in clients:
+                client.events, client.may_hold = held[client.name], []
+            disk.fault = random.choice(["open", "write", "sync"])
+            await asyncio.gather(*(act(client, journal) for client in clients))
+        await journal.close()
+
+    for _ in range(12):
+        disk.steps_left = random.randint(0, random.choice([60, 200, 900]))
+        asyncio.run(until_the_power_goes(disk, life()))
+        disk.restart(power_loss=random.random() < 0.7)
+        disk.fault = random.choice([disk.fault, None, None])
+        assert not [word for word in clients[0].purged if word in disk.contents()]
+    disk.fault = None
+    asyncio.run(life())
 
 
 @pytest.mark.parametrize("victim", [FragileFile, FragileDisk])

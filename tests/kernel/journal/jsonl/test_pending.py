@@ -112,9 +112,13 @@ async def write_past_the_lag_limit(journal):
 
 
 async def assert_refused(journal, disk):
-    for call in (lambda: journal.append([noted("bad", 4)]), lambda: journal.read("bad")):
-        with pytest.raises(SessionDamaged, match=re.escape(str(disk.path))):
-            await call()
+    named = re.escape(str(disk.path))
+    with pytest.raises(SessionDamaged, match=named):
+        await journal.append([noted("bad", 4)])
+    with pytest.raises(SessionDamaged, match=named):
+        await journal.read("bad")
+    with pytest.raises(SessionDamaged, match=named):
+        await journal.find("bad", "k")
 
 
 async def assert_whole(journal, events=EVENTS):
