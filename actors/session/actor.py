@@ -85,6 +85,7 @@ class SessionActor(VirtualActor):
         if (
             state is None
             or self.outbox.pending >= _MOST_PENDING
+            or state.listing.damage
             or isinstance(message, Reload)
             or (isinstance(message, Send) and message.input.key is not None and state.has_keys)
         ):
@@ -92,7 +93,7 @@ class SessionActor(VirtualActor):
         return self._receive(state, message)
 
     async def _receive_after_reading(self, message: Any) -> None:
-        if isinstance(message, Reload):
+        if isinstance(message, Reload) or await self._was_mended():
             await self.outbox.settled()
             self._state = None
         state = await self._settled_state()
@@ -218,6 +219,12 @@ class SessionActor(VirtualActor):
             self._save_snapshot(state)
             self._update_jobs()
         return self._state
+
+    async def _was_mended(self) -> bool:
+        if not (self._state and self._state.listing.damage):
+            return False
+        row = await self._store.journal_of(self._id).entry(self._id)
+        return row is not None and not row.damage
 
     def _resume(self, state: SessionState) -> None:
         row, settings = state.listing, self._settings

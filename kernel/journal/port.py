@@ -163,7 +163,10 @@ class Journal(Feed, Protocol[E]):
     async def read_back(
         self, session_id: str, *, before: int | None = None, limit: int = 512
     ) -> list[Event]:
-        """Like `read`, newest first. A damaged session is read back from its last sound event."""
+        """Like `read`, newest first. A damaged session is read back from its last sound event.
+
+        Raises `SessionDamaged` if its records cannot be read at all, and so does `find`.
+        """
 
     async def entry(self, session_id: str) -> E | None:
         """The session's entry, which is the caller's to keep."""

@@ -7,14 +7,14 @@ from random import Random
 
 import pytest
 
-from greenroom import ContextOverflow, JournalError, Model, SessionNotFound, Usage
+from greenroom import ContextOverflow, JournalError, Model, SessionDamaged, SessionNotFound, Usage
 from greenroom.actors import ModelReply, SessionView, Text
 from greenroom.actors.session.settings import Settings
 from greenroom.kernel.journal import JsonlJournal
 from greenroom.kernel.journal.jsonl.checkpoint import Checkpointer
 from greenroom.testing import crash
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk
-from tests.scripting import Gate, Script, outcomes, say, until
+from tests.scripting import Gate, Script, outcomes, say, texts, until
 
 
 @pytest.fixture
@@ -193,3 +193,18 @@ async def test_a_stream_that_a_delete_overtakes_has_no_gap_and_no_stranger(
     monkeypatch.setattr(host.runtime.journal, "read", delete_and_read)
     with pytest.raises(SessionNotFound):
         await anext(session.events())
+
+
+async def test_a_session_takes_input_again_as_soon_as_its_file_is_mended(host):
+    session = await host.session()
+    await say(session, "one")
+    session = await host.restart()
+    [path] = host.store.glob("sessions/*/s-*.jsonl")
+    kept = path.rename(host.store / "kept")
+    path.mkdir()
+    with pytest.raises(SessionDamaged, match=path.name):
+        await session.send("refused")
+    path.rmdir()
+    kept.rename(path)
+    await say(session, "two")
+    assert await texts(session) == ["one", "done", "two", "done"]
