@@ -16,6 +16,8 @@ def isolated(value: T) -> T:
 
     Any other object is shared, since it may be a handle such as a queue, which a copy would break.
     """
+    if value is None:
+        return value
     try:
         return _copy(value)  # type: ignore[no-any-return]
     except RecursionError:  # it contains itself, which only published data can
@@ -25,7 +27,11 @@ def isolated(value: T) -> T:
 def _copy(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        return {key: _copy(item) for key, item in value.items()} if value else {}
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) not in _IMMUTABLE:
+                copy[key] = _copy(item)
+        return copy
     if kind in (list, tuple, set):
         return kind([_copy(item) for item in value])
     if kind in _IMMUTABLE or not isinstance(value, Struct):

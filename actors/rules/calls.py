@@ -60,7 +60,7 @@ class StartTool(Command, frozen=True):
     def decide(self, d: Decision) -> None:
         turn, call = d.state.turn, d.state.open_call(self.started.call_id)
         if turn and call and call.approval is None and call.started == self.again:
-            if self.again or turn.allows(call.call.name):
+            if self.again or turn.options is turn.input.options or turn.allows(call.call.name):
                 d.emit(self.started, turn.id)
             else:  # steering input narrowed the options while the call waited
                 close_call(d, turn, call, CallResult(call.call.id, "denied", NOT_ALLOWED))

@@ -6,7 +6,7 @@ once, so a rule that refuses must raise before it emits anything.
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -91,9 +91,7 @@ class Decision(Struct):
 class Command(Struct, frozen=True, gc=False):
     """A request to a session. One that reports on a job emits nothing if it comes too late."""
 
-    def check_exists(self, state: SessionState) -> None:
-        if not state.listing.seq:
-            raise SessionNotFound.named(state.listing.id)
+    creates: ClassVar[bool] = False
 
     def decide(self, d: Decision) -> None:
         raise NotImplementedError
@@ -101,6 +99,7 @@ class Command(Struct, frozen=True, gc=False):
 
 def decide(decision: Decision, command: Command) -> list[Event]:
     """Run a command's rule. A refusal raises a `GreenroomError` and leaves the state as it was."""
-    command.check_exists(decision.state)
+    if not (decision.state.listing.seq or command.creates):
+        raise SessionNotFound.named(decision.state.listing.id)
     command.decide(decision)
     return decision.events

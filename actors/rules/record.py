@@ -11,7 +11,6 @@ from ..values import events as ev
 from ..values.messages import NO_USAGE, Message, ToolCall, ToolResult, Usage
 from ..values.records import MemoryEntry
 from .decision import Command, Decision
-from .state import SessionState
 from .transcript import with_call_ids
 
 
@@ -20,11 +19,11 @@ class Create(Command, frozen=True):
     history: Sequence[object] = ()
     """Event data for a fork or an import to begin with. Its messages get new ids."""
 
-    def check_exists(self, state: SessionState) -> None:
-        if state.listing.seq:
-            raise SessionExists.named(state.listing.id)
+    creates = True
 
     def decide(self, d: Decision) -> None:
+        if d.state.listing.seq:
+            raise SessionExists.named(d.state.listing.id)
         d.emit(self.created)
         new_ids: dict[str, str] = {}
         for data in self.history:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..values import events as ev
-from ..values.messages import Message, Part, Role, Text, ToolCall
+from ..values.messages import NO_USAGE, Message, Part, Role, Text, ToolCall
 from .decision import Decision, Draft
 from .state import RunningTurn
 
@@ -27,7 +27,8 @@ def add_steering(d: Decision, turn: RunningTurn) -> None:
 def add_draft(d: Decision, turn: RunningTurn, draft: Draft, keep_empty: bool = False) -> None:
     """Store what a step wrote as an assistant message, and all that it cost."""
     keep = keep_empty or draft.parts
-    if unclaimed := draft.other_usage if keep else draft.other_usage + draft.usage:
+    unclaimed = draft.other_usage if keep else draft.other_usage + draft.usage
+    if unclaimed is not NO_USAGE and unclaimed:
         d.emit(ev.SessionUpdated(usage=unclaimed), turn.id)
     if keep:
         message_id = d.new_id("m")

@@ -86,8 +86,8 @@ class SessionActor(VirtualActor):
             state is None
             or self.outbox.pending >= _MOST_PENDING
             or state.listing.damage
-            or isinstance(message, Reload)
-            or (isinstance(message, Send) and message.input.key is not None and state.has_keys)
+            or type(message) is Reload
+            or (type(message) is Send and message.input.key is not None and state.has_keys)
         ):
             return self._receive_after_reading(message)
         return self._receive(state, message)
@@ -106,20 +106,20 @@ class SessionActor(VirtualActor):
         if self._settings.read_only:  # the writer will not tell us of changes
             self._state = None
 
-    def _receive(self, state: SessionState, message: Any) -> None:
+    def _receive(self, state: SessionState, message: Command | Inspect | CompactNow) -> None:
         value: object
         try:
-            if isinstance(message, Inspect):
-                if not state.listing.seq and not state.listing.damage:
-                    raise SessionNotFound.named(self._id)
+            if type(message) is Send:
+                value = self._accept(state, message)
+            elif isinstance(message, Command):
+                value = self._decide(state, message)
+            elif not (state.listing.seq or state.listing.damage):
+                raise SessionNotFound.named(self._id)
+            elif isinstance(message, Inspect):
                 value = message.read(state)
-            elif isinstance(message, CompactNow):
+            else:
                 self._start_compacting(state)
                 return
-            elif isinstance(message, Send):
-                value = self._accept(state, message)
-            else:
-                value = self._decide(state, message)
         except GreenroomError as refusal:  # it, too, may rest on events that are not yet stored
             value = refusal
         self.outbox.reply(self.actor_inbox.defer(), value)
@@ -175,7 +175,6 @@ class SessionActor(VirtualActor):
     # Compacting on request
 
     def _start_compacting(self, state: SessionState) -> None:
-        Command().check_exists(state)
         self._decision(state).require_open("compact it")
         job = StepJob(self._services, self.actor_inbox, self.outbox, state, "")
         job.prepare_to_compact()

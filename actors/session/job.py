@@ -1,7 +1,7 @@
 """A job: work that runs beside a session's mail, and reports its result as a command."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -65,14 +65,18 @@ class Job:
         row, turn, settings = self.state.listing, self.turn, self.services.settings
         known: dict[str, Any] = {
             "turn_id": turn and turn.id,
-            "turn_metadata": MappingProxyType(isolated(turn.input.metadata) if turn else {}),
+            "turn_metadata": _read_only(turn.input.metadata if turn else {}),
             "options": turn.options if turn else NO_OPTIONS,
         }
         return Context(
             deps=settings.deps,
             session=self.services.open_session(row.id),
-            session_metadata=MappingProxyType(isolated(row.metadata)),
+            session_metadata=_read_only(row.metadata),
             incognito=row.incognito,
             workspace=settings.workspace,
             **known | details,
         )
+
+
+def _read_only(metadata: dict[str, Any]) -> Mapping[str, Any]:
+    return MappingProxyType(isolated(metadata) if metadata else {})

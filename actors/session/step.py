@@ -146,7 +146,8 @@ class StepJob(Job):
         model, usage, other = None, NO_USAGE, NO_USAGE
         for meter in self._meters:
             if meter.model:  # a message has the usage of the last request, which sizes the context
-                model, usage, other = meter.model.name, meter.spent(), other + usage + meter.retried
+                other = other + usage + meter.retried if model else meter.retried
+                model, usage = meter.model.name, meter.spent()
         return Draft(model, parts, usage, other)
 
     def _replied(self, reply: Reply) -> turns.FinishStep:

@@ -176,7 +176,7 @@ class ToolCallJob(Job):
         stored = self.cell.loop.create_future()
         self.cell.hand(command, stored, urgent=True)
         try:
-            return [event.data for event in await stored] == [command.started]
+            return bool((events := await stored) and events[0].data is command.started)
         except (SessionNotFound, SessionDamaged):
             return False
         except LimitExceeded as full:  # the incognito journal's kind of full disk

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from greenroom.bus import GreenroomError
 from greenroom.bus.copying import isolated
 from greenroom.kernel import SessionDamaged, answer
@@ -50,7 +52,7 @@ class TurnWaiters:
     def settle(self, session_id: str, turn_id: str, outcome: TurnResult | GreenroomError) -> None:
         if turns := self._open.get(session_id):
             for ending in turns.pop(turn_id, ()):
-                answer(ending, isolated(outcome))
+                answer(ending, _own_copy(outcome) if isinstance(outcome, TurnResult) else outcome)
             if not turns:
                 del self._open[session_id]
 
@@ -86,3 +88,7 @@ class TurnWaiters:
             if event.turn_id == turn_id and isinstance(event.data, TurnResult):
                 return event.data
         raise TurnNotFound(f"session {session_id!r} has no turn {turn_id!r}")
+
+
+def _own_copy(result: TurnResult) -> TurnResult:
+    return replace(result, metadata=isolated(result.metadata), output=isolated(result.output))

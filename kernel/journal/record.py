@@ -130,11 +130,12 @@ class Codec:
     @staticmethod
     def encode(event: Event, position: int = 0, more: int = 0) -> bytes:
         """One line, LF included. Raises `JournalError` if JSON cannot hold the event."""
+        plain = event.topic in VERSION_1_TOPICS and not hasattr(event.data, "needs_version_2")
         try:
             return seal(
                 _encode(
                     Record(
-                        version_of(event),
+                        1 if plain else version_of(event),  # saves a call for most events
                         event.session_id,  # type: ignore[arg-type]  # a stored event has both
                         event.seq,  # type: ignore[arg-type]
                         event.at,
