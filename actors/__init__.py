@@ -16,17 +16,20 @@ from .ports.model import (
     Provider,
     ToolSpec,
 )
+from .ports.runs import RunLog
 from .ports.session import SessionCalls
-from .ports.tools import Context, Tool, ToolOutput, Toolset
+from .ports.tools import Context, DurableContext, Tool, ToolOutput, Toolset
 from .rules.listing import SessionView
 from .tools.decorator import tool
 from .tools.functions import actor_tools
 from .values.errors import (
     AgentNotFound,
     ApprovalNotFound,
+    CallDenied,
     KeyConflict,
     MessageNotFound,
     OutcomeUnknown,
+    QuestionNotFound,
     SessionArchived,
     SessionBusy,
     SessionClosed,
@@ -59,6 +62,7 @@ from .values.records import (
     Closing,
     MemoryEntry,
     Page,
+    Question,
     Restoration,
     SessionInfo,
     Status,
@@ -66,7 +70,9 @@ from .values.records import (
     Timer,
     Todo,
     TurnResult,
+    Wait,
 )
+from .values.types import codec_for
 
 __all__ = [
     "Agent",
@@ -74,11 +80,13 @@ __all__ = [
     "Approval",
     "ApprovalNotFound",
     "Budget",
+    "CallDenied",
     "Closing",
     "Compaction",
     "Context",
     "ContextOverflow",
     "Deny",
+    "DurableContext",
     "Hook",
     "Image",
     "KeyConflict",
@@ -98,11 +106,14 @@ __all__ = [
     "Price",
     "Provider",
     "ProviderBlock",
+    "Question",
+    "QuestionNotFound",
     "Reasoning",
     "Reply",
     "Restoration",
     "Rewrite",
     "Role",
+    "RunLog",
     "Sampling",
     "Session",
     "SessionArchived",
@@ -133,8 +144,10 @@ __all__ = [
     "TurnResult",
     "TurnTimeout",
     "Usage",
+    "Wait",
     "actor_tools",
     "child_id",
+    "codec_for",
     "estimate_tokens",
     "events",
     "is_child_id",

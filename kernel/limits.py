@@ -27,7 +27,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     mailbox: int = 10_000
     """Calls waiting for one session."""
     queued_inputs: int = 1_000
-    """Inputs and timers waiting in one session."""
+    """Inputs and timers waiting in one session, and likewise signals."""
     memory_entries: int = 10_000
     """In one session or shared namespace."""
     context_bytes: int = 64 * MIB
@@ -36,6 +36,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     """Generations of children below a root session."""
     incognito_bytes: int = 256 * MIB
     """All incognito sessions together."""
+    run_steps: int = 10_000
+    """Steps, calls and waits in one run of a workflow or a durable tool."""
+    step_bytes: int = 8 * MIB
+    """The stored result of one step. A run's results together are bounded by `context_bytes`."""
 
     def text(self, value: object, what: str, limit: int | None = None) -> str:
         """`value` as text that can be stored."""

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from greenroom import Tool, ToolCall
 from greenroom.actors import ToolSpec
+from greenroom.kernel.journal import replay
 from greenroom.testing import FunctionModel
 
 
@@ -71,3 +72,18 @@ async def outcomes(session):
 
 def stored_bytes(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+async def waiting(session, kind):
+    """Wait until a session's turn waits for something of this kind, and return that."""
+    async with asyncio.timeout(20):
+        while True:
+            for wait in (await session.status()).waiting_for:
+                if wait.kind == kind:
+                    return wait
+            await asyncio.sleep(0.005)
+
+
+async def stored(runtime, topic, session_id="s"):
+    """The data of a session's stored events of one topic."""
+    return [e.data async for e in replay(runtime.journal, session_id) if e.topic == topic]

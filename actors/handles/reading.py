@@ -13,6 +13,7 @@ _WARNING, _CRITICAL = 70, 90  # percent, so that they suit a window of any size
 def status(agents: AgentRegistry, state: SessionState) -> Status:
     row, messages, model = state.listing, state.context, None
     problem = row.damage or (row.quarantined and f"quarantined: {row.quarantined}")
+    problem = problem or (state.turn.problem if state.turn else None)
     try:
         agent = agents.get(row.agent).agent
         messages = window(messages, agent.context_messages, agent.context_tokens)
@@ -37,6 +38,7 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
         queued_inputs=len(row.queued) + (len(state.turn.steering) if state.turn else 0),
         turn_id=row.running,
         problem=problem,
+        waiting_for=row.waiting_for,
     )
 
 
@@ -45,8 +47,6 @@ def last_unfinished_turn(state: SessionState) -> str | None:
 
 
 def timers(state: SessionState) -> list[Timer]:
-    due = state.listing.timers
-    return [
-        Timer(each, due[each], state.waiting[each].text)
-        for each in sorted(due, key=due.__getitem__)
-    ]
+    due = sorted(state.listing.timers.items(), key=lambda timer: timer[1])
+    inputs = [(id, at, state.waiting[id]) for id, at in due]
+    return [Timer(id, at, each.text, each.cron, each.zone) for id, at, each in inputs]

@@ -16,13 +16,15 @@ from greenroom.kernel import check_choice
 from greenroom.kernel.journal import Query
 
 from ..ports.session import SessionCalls
-from ..rules import calls, closing, record, turns
+from ..rules import calls, closing, record, runs, turns
 from ..rules.state import SessionState
-from ..session.mail import CompactNow, Inspect
+from ..session.mail import Inspect
+from ..session.requests import CheckedAnswer, CheckedEdit, CompactNow
 from ..transfer import exporting, forking
 from ..values import checks
 from ..values import events as ev
-from ..values.errors import ApprovalNotFound, TurnNotFound, TurnTimeout
+from ..values.cron import next_time
+from ..values.errors import ApprovalNotFound, QuestionNotFound, TurnNotFound, TurnTimeout
 from ..values.messages import Image, Message, Speaker, Text, Usage
 from ..values.options import TurnOptions, WhenBusy
 from ..values.records import (
@@ -30,8 +32,10 @@ from ..values.records import (
     Closing,
     ExportFormat,
     MemoryEntry,
+    Question,
     Restoration,
     SessionInfo,
+    State,
     Status,
     Summary,
     Timer,
@@ -101,6 +105,24 @@ class Session(SessionCalls):
             if await self._inspect(reading.last_unfinished_turn):
                 raise TurnTimeout(f"session {self.id!r} is still busy after {timeout} s") from None
 
+    async def schedule(
+        self,
+        text: str,
+        *,
+        cron: str,
+        zone: str = "UTC",
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        options: TurnOptions | None = None,
+    ) -> Timer:
+        settings, limits = self._ports.settings, self._limits
+        cron, zone = checks.name(limits, cron, "cron"), checks.name(limits, zone, "zone")
+        due = next_time(cron, zone, settings.clock())
+        agents = self._ports.agents
+        once = inputs.accepted(settings, agents, text, key, metadata, "queue", options, None, ())
+        id, _ = await self._ask(turns.Send(replace(once, due=due, cron=cron, zone=zone)))
+        return Timer(id, due, once.text, cron, zone)
+
     async def timers(self) -> list[Timer]:
         return await self._inspect(reading.timers)
 
@@ -112,27 +134,64 @@ class Session(SessionCalls):
     # Approvals
 
     async def approvals(self) -> list[Approval]:
-        query = Query(root=(await self._store.listing(self.id)).root, limit=10_000)
-        return [e.data for e in await self._store.approval_requests(query, self.id)]
+        return await self._requests("approval")
 
-    async def approve(self, call_id: str, by: str | None = None, *, always: bool = False) -> None:
-        call_id, by = self._id_of(call_id, "call"), self._short(by, "by")
+    async def approve(
+        self,
+        call_id: str,
+        by: str | None = None,
+        *,
+        always: bool = False,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        call_id, by, limits = self._id_of(call_id, "call"), self._short(by, "by"), self._limits
         if not isinstance(always, bool):
             raise InvalidArgument(f"always must be True or False, not {always!r:.80}")
-        await self._resolve(ev.ApprovalResolved(call_id, True, by, None, always))
+        if not isinstance(arguments, Mapping | None):
+            raise InvalidArgument(f"arguments must be a mapping, not {type(arguments).__name__}")
+        edit = limits.json(arguments, "the arguments", limits.message_bytes)
+        answer = ev.ApprovalResolved(call_id, True, by, None, always, edit)
+        message = calls.ResolveApproval(answer) if edit is None else CheckedEdit(answer)
+        await self._resolve("approval", call_id, message)
 
     async def deny(self, call_id: str, reason: str = "", by: str | None = None) -> None:
         by, why = self._short(by, "by"), self._short(reason, "the reason")
-        await self._resolve(ev.ApprovalResolved(self._id_of(call_id, "call"), False, by, why))
+        answer = ev.ApprovalResolved(self._id_of(call_id, "call"), False, by, why)
+        await self._resolve("approval", answer.call_id, calls.ResolveApproval(answer))
 
-    async def _resolve(self, answer: ev.ApprovalResolved) -> None:
+    async def _requests(self, kind: str) -> list[Any]:
+        query = Query(root=(await self._store.listing(self.id)).root, limit=10_000)
+        return [event.data for event in await self._store.requests(query, kind, below=self.id)]
+
+    async def _resolve(self, kind: str, id: str, message: object) -> None:
+        """Send the answer to an approval or a question: here, or else to the session below."""
         try:
-            await self._ask(calls.ResolveApproval(answer))
-        except ApprovalNotFound:
-            below = [each for each in await self.approvals() if each.call_id == answer.call_id]
-            if not below:
-                raise
-            await self._ports.mail.ask(below[0].session_id, calls.ResolveApproval(answer))
+            await self._ask(message)
+        except (ApprovalNotFound, QuestionNotFound):
+            for each in await self._requests(kind):
+                if id == (each.id if kind == "question" else each.call_id):
+                    await self._ports.mail.ask(each.session_id, message)
+                    return
+            raise
+
+    # Questions and signals
+
+    async def questions(self) -> list[Question]:
+        return await self._requests("question")
+
+    async def answer(self, id: str, value: Any, by: str | None = None) -> None:
+        id, value = self._id_of(id, "question"), checks.json(self._limits, value, "the answer")
+        answer = runs.Answer(id, value, self._short(by, "by"))
+        await self._resolve("question", id, CheckedAnswer(answer))
+
+    async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
+        limits = self._limits
+        name, value = (
+            checks.name(limits, name, "a signal's name"),
+            checks.json(limits, value, "its value"),
+        )
+        key = None if key is None else checks.name(limits, key, "key")
+        await self._ask(runs.Signal(ev.SignalReceived(name, value, key)))
 
     # Reading
 
@@ -141,9 +200,18 @@ class Session(SessionCalls):
 
     async def status(self) -> Status:
         status = await self._inspect(partial(reading.status, self._ports.agents))
-        if status.state == "tool_exec" and await self.approvals():
-            return replace(status, state="awaiting_approval")
-        return status
+        if status.state not in ("tool_exec", "awaiting_approval"):
+            return status
+        below = await self._store.sub_agents(await self._store.listing(self.id))
+        waits = (*status.waiting_for, *(wait for row in below for wait in row.waiting_for))
+        asks = (
+            any(wait.kind in ("approval", "question") for wait in waits) or await self.approvals()
+        )
+        held = (f"sub-agent {row.id!r}: {row.held}" for row in below if row.held)
+        state: State = "awaiting_approval" if asks else status.state
+        return replace(
+            status, state=state, waiting_for=waits, problem=status.problem or next(held, None)
+        )
 
     async def messages(self, last: int | None = None, before: str | None = None) -> list[Message]:
         if last is not None and last < 0:

@@ -2,24 +2,22 @@
 
 import base64
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import SessionExists, SessionNotFound
 from greenroom.kernel.journal import Query
 
 from ..ports.agent import Agent
-from ..rules.listing import Listing
 from ..transfer import importing
 from ..values import events as ev
 from ..values import ids
-from ..values.records import Approval, Page, Restoration
+from ..values.records import Approval, Page, Question, Restoration
 from .ports import Ports
 from .session import Session
 
@@ -126,7 +124,12 @@ class Sessions:
     async def approvals(self, *, limit: int = 1000) -> list[Approval]:
         """The calls that wait for an answer, in up to `limit` sessions, oldest first."""
         query = Query(limit=_checked_limit(limit))
-        return [event.data for event in await self._store.approval_requests(query)]
+        return [event.data for event in await self._store.requests(query, "approval")]
+
+    async def questions(self, *, limit: int = 1000) -> list[Question]:
+        """The open questions, in up to `limit` sessions, oldest first."""
+        query = Query(limit=_checked_limit(limit))
+        return [event.data for event in await self._store.requests(query, "question")]
 
     async def shared(self, name: str) -> Session:
         """A hidden session whose memory stands for the shared namespace `name`."""
@@ -140,16 +143,13 @@ class Sessions:
         return await (await self.get(await self._closed_last() if id is None else id)).restore()
 
     async def _closed_last(self) -> str:
-        query = Query(top_level=True, archived=False, limit=1000)
         closings: dict[str, datetime] = {}
-        while rows := await self._rows(query):
-            for row in rows:
-                # Closing is an update, so none that was last updated earlier was closed later.
-                if closings and row.updated_at <= max(closings.values()):
-                    return max(closings, key=closings.__getitem__)
-                if event := await self._store.event(row.id, row.closed):
-                    closings[row.id] = event.at
-            query = replace(query, before=(rows[-1].updated_at, rows[-1].id))
+        async for row in self._store.each_row(Query(top_level=True, archived=False)):
+            # Closing is an update, so none that was last updated earlier was closed later.
+            if closings and row.updated_at <= max(closings.values()):
+                break
+            if event := await self._store.event(row.id, row.closed):
+                closings[row.id] = event.at
         if not closings:
             raise SessionNotFound("no session is closed, so there is none to restore")
         return max(closings, key=closings.__getitem__)
@@ -187,12 +187,7 @@ class Sessions:
         return page
 
     async def _page(self, query: Query) -> Page:
-        return Page(row.info() for row in await self._rows(query))
-
-    async def _rows(self, query: Query) -> Sequence[Listing]:
-        rows = await self._store.rows(query)
-        rows.sort(key=lambda row: (row.updated_at, row.id), reverse=True)
-        return rows[: query.limit]
+        return Page(row.info() for row in await self._store.latest(query))
 
 
 def _checked_limit(limit: int) -> int:

@@ -25,8 +25,8 @@ from .ports import Ports
 async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGenerator[Event, None]:
     """Ends after `session.deleted`. A reader that falls behind catches up from the journal.
 
-    One that joins in mid-answer gets the text so far as a single delta. The approvals of
-    descendants come as live events, under their own `session_id`.
+    One that joins in mid-answer gets the text so far as a single delta. The approvals and
+    questions of descendants come as live events, under their own `session_id`.
     """
     store, position = ports.store, StreamPosition(after)
     row = await store.listing(session_id)
@@ -47,7 +47,7 @@ async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGene
             if ports.settings.read_only:
                 await asyncio.sleep(POLL_SECONDS)
                 continue
-            for event in await _approvals_below(store, session_id) + text_so_far:
+            for event in await _requests_below(store, session_id) + text_so_far:
                 position.advance(event)
                 yield event
             async for event in live:
@@ -92,11 +92,12 @@ async def turn_events(ports: Ports, session_id: str, turn_id: str) -> AsyncGener
                 return
 
 
-async def _approvals_below(store: Store, session_id: str) -> list[Event]:
+async def _requests_below(store: Store, session_id: str) -> list[Event]:
     row = await store.journal_of(session_id).entry(session_id)
-    if row is None or row.open_calls <= len(row.approvals):
+    if row is None or row.open_calls + len(row.run_calls) <= len(row.approvals):
         return []
-    requests = await store.approval_requests(Query(root=row.root, limit=1000), session_id)
+    query = Query(root=row.root, limit=1000)
+    requests = await store.requests(query, "approval", "question", below=session_id)
     return [replace(event, seq=None) for event in requests if event.session_id != session_id]
 
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-import msgspec
+from msgspec.structs import replace
 
-from greenroom.bus import Event
+from greenroom.bus import Event, InvalidArgument
 from greenroom.kernel import Deadlock
 
 from ..ports.session import TurnCalls
@@ -15,6 +15,7 @@ from ..tools.runner import calling
 from ..values import ids
 from ..values.errors import TurnTimeout
 from ..values.records import TurnResult
+from ..values.types import codec_for
 from . import streams
 from .ports import Ports
 
@@ -59,11 +60,8 @@ class Turn(TurnCalls):
     async def _with_typed_output(self, result: TurnResult) -> TurnResult:
         bound = self._ports.agents.find((await self._ports.store.listing(self.session_id)).agent)
         if bound and bound.agent.output is not None:
-            with suppress(msgspec.ValidationError):  # the type has changed since
-                output = msgspec.json.decode(
-                    msgspec.json.encode(result.output), type=bound.agent.output
-                )
-                return msgspec.structs.replace(result, output=output)
+            with suppress(InvalidArgument):  # the type has changed since
+                return replace(result, output=codec_for(bound.agent.output).load(result.output))
         return result
 
     async def _refuse_to_wait_for_caller(self) -> None:

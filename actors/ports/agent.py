@@ -5,19 +5,20 @@ the step returns, runs any tool calls in it, and calls `step` again when they al
 step that a crash cuts off is run again, so effects belong in tools, which start at most once.
 """
 
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
 
+from ..values.events import InputAccepted
 from ..values.messages import Message, Part
 from ..values.options import Budget, Sampling, TurnOptions
 from .model import Model, ModelReply, ModelRequest, ToolSpec
-from .tools import Context
+from .runs import RunLog
+from .tools import Context, takes
 
 
 class Agent(Struct, frozen=True, kw_only=True, eq=False):
@@ -36,7 +37,7 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
     description: str = ""
     """What another agent is told when this one is its tool."""
     output: Any = None
-    """A type that msgspec can decode. The final answer is validated as one."""
+    """A msgspec or pydantic type. The final answer is validated as one."""
     small_model: str | Model | None = None
     """For titles and summaries. None uses `model`."""
     sampling: Sampling = Sampling()
@@ -67,7 +68,7 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
             )
         if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
             raise InvalidArgument(f"the tools of agent {self.name!r} must be a list")
-        if not (isinstance(self.instructions, str) or _takes_context(self.instructions)):
+        if not (isinstance(self.instructions, str) or takes(self.instructions, "context")):
             raise InvalidArgument(
                 f"the instructions of agent {self.name!r} must be text, or a function of a Context"
             )
@@ -135,9 +136,15 @@ class Step(Protocol):
     def say(self, text: str) -> None:
         """Publish text as a delta. It is stored only if the turn is cut off during this step."""
 
+    async def log(self) -> RunLog:
+        """Make this step a run, which can store results, wait and call tools as it goes."""
+
 
 class Loop(ABC):
     """Decides what happens in a turn. One instance serves many sessions, so it keeps no state."""
+
+    has_own_tools = False
+    """Whether its runs call tools that the agent does not list."""
 
     @abstractmethod
     async def step(self, step: Step) -> Reply | Compaction:
@@ -146,6 +153,14 @@ class Loop(ABC):
     async def compact(self, step: Step) -> Compaction | None:
         """Summarise all of `step.messages`, for `session.compact()`. None leaves them."""
         raise InvalidArgument(f"agent {step.agent.name!r} cannot compact a session")
+
+    def check(self, agent: Agent, input: InputAccepted, busy: bool) -> None:
+        """Raise `InvalidArgument` for an input whose options or steering it would not honour."""
+        return
+
+    def sub_agents(self) -> Iterable[Agent]:
+        """The agents that its runs may call, which the runtime then has too."""
+        return ()
 
     def title_agent(self, agent: Agent) -> Agent:
         """For `auto_title`: an agent that gets the first message, and whose output is a title."""
@@ -165,11 +180,3 @@ _KINDS: dict[str, Any] = {
     "context_tokens": int | None,
     "approval_timeout": float | int | None,
 }
-
-
-def _takes_context(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind("context")
-    except (TypeError, ValueError):
-        return False
-    return True

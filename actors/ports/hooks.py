@@ -1,6 +1,5 @@
 """Hooks: code that runs at fixed points of a session's life."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ from msgspec import Struct
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import check_choice
 
-from .tools import Context
+from .tools import Context, takes
 
 Point = Literal[
     "session_start",
@@ -47,10 +46,8 @@ class Hook(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         check_choice("a hook's point", self.point, Point)
-        try:
-            inspect.signature(self.function).bind("subject", "context")
-        except TypeError:
-            raise InvalidArgument(f"hook {self.name} must take (subject, context)") from None
+        if not takes(self.function, "subject", "context"):
+            raise InvalidArgument(f"hook {self.name} must take (subject, context)")
 
     @property
     def name(self) -> str:

@@ -20,6 +20,7 @@ from ..values.records import (
     Closing,
     ExportFormat,
     MemoryEntry,
+    Question,
     Restoration,
     SessionInfo,
     Status,
@@ -33,18 +34,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
-ROUTES: list[tuple[Callable[..., Any], str, int, bool]] = []
+ROUTES: list[tuple[Callable[..., Any], str, int, bool, bool]] = []
 """Each routed call, with the arguments of its `@route`."""
 
 
-def route(line: str, status: int = 200, *, repeatable: bool = True) -> Callable[[F], F]:
+def route(
+    line: str, status: int = 200, *, repeatable: bool = True, keyed: bool = False
+) -> Callable[[F], F]:
     """Serve a call at a `line` such as "GET /status", below the session's own path.
 
-    A call is `repeatable` if making it twice has the same effect as making it once.
+    A call is `repeatable` if making it twice has the same effect as making it once. It is
+    `keyed` if its `key` is a stored idempotency key, which a client then always gives.
     """
 
     def declare(call: F) -> F:
-        ROUTES.append((call, line, status, repeatable))
+        ROUTES.append((call, line, status, repeatable, keyed))
         return call
 
     return declare
@@ -124,13 +128,31 @@ class SessionCalls(Protocol):
     async def wait_idle(self, timeout: float | None = None) -> None:
         """Wait until no turn is running or queued, or raise `TurnTimeout`. Timers do not count."""
 
+    @route("POST /schedules", 201, keyed=True)
+    async def schedule(
+        self,
+        text: str,
+        *,
+        cron: str,
+        zone: str = "UTC",
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        options: TurnOptions | None = None,
+    ) -> Timer:
+        """Send `text` at each time of a cron expression, until the timer is cancelled.
+
+        Raises:
+            InvalidArgument: `cron` or `zone` is not valid.
+            KeyConflict: `key` was used with other text or times.
+        """
+
     @route("GET /timers")
     async def timers(self) -> list[Timer]:
-        """List the inputs that are not yet due."""
+        """List the inputs that are not yet due, and the schedules."""
 
     @route("DELETE /timers/{turn_id}")
     async def cancel_timer(self, turn_id: str) -> None:
-        """Cancel a timer, or raise `TurnNotFound`."""
+        """Cancel a timer or a schedule, or raise `TurnNotFound`."""
 
     # Approvals
 
@@ -138,15 +160,50 @@ class SessionCalls(Protocol):
     async def approvals(self) -> list[Approval]:
         """List the calls that wait for approval, here and in the sessions below, oldest first."""
 
-    async def approve(self, call_id: str, by: str | None = None, *, always: bool = False) -> None:
-        """Let a call run, once. With `always`, its session stops asking about that tool.
+    async def approve(
+        self,
+        call_id: str,
+        by: str | None = None,
+        *,
+        always: bool = False,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Let a call run, once, with any edited `arguments` in place of all its own.
+
+        With `always`, its session stops asking about that tool.
 
         Raises:
+            InvalidArgument: `arguments` do not fit the tool. The approval stays open.
             ApprovalNotFound: The call is not waiting for approval.
         """
 
     async def deny(self, call_id: str, reason: str = "", by: str | None = None) -> None:
         """Refuse a call and tell the model the reason, or raise `ApprovalNotFound`."""
+
+    # Questions and signals
+
+    @route("GET /questions")
+    async def questions(self) -> list[Question]:
+        """List the open questions, here and in the sessions below, oldest first."""
+
+    @route("POST /questions/{id}")
+    async def answer(self, id: str, value: Any, by: str | None = None) -> None:
+        """Answer a question, once.
+
+        Raises:
+            InvalidArgument: `value` does not fit the question, which stays open.
+            QuestionNotFound: The question is not open.
+        """
+
+    @route("POST /signals/{name}", keyed=True)
+    async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
+        """Wake a run that waits for `name`, here or in a sub-agent, or keep it until one does.
+
+        A repeat of `key` under the same name counts once.
+
+        Raises:
+            MailboxFull: Too many signals are being kept.
+        """
 
     # Reading
 

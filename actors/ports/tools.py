@@ -1,9 +1,10 @@
 """The port that tools implement, and what they receive."""
 
+import inspect
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,12 +13,14 @@ from greenroom.bus import InvalidArgument
 from greenroom.kernel import Cell, Child
 
 from ..values.errors import ToolError
-from ..values.messages import Image
+from ..values.messages import Image, ToolCall
 from ..values.options import TurnOptions
 from .model import ToolSpec
+from .runs import RunLog
 from .session import SessionCalls
 
 Deps = TypeVar("Deps")
+T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 300.0
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
@@ -50,6 +53,20 @@ class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
     def key(self) -> str:
         """Unique to this call and the same after a crash: an idempotency key for other systems."""
         return self.call_id or self.turn_id or self.session.id
+
+
+class DurableContext(Context[Deps], frozen=True, kw_only=True):
+    """The base of a context, such as `Run`, that makes a function which takes it a durable tool."""
+
+    @classmethod
+    async def execute(
+        cls, function: Callable[[Self], Awaitable[T]], context: Context[Any], log: RunLog
+    ) -> T:
+        """Call `function` with a context of this class, replaying it over `log`."""
+        raise NotImplementedError
+
+
+NeedsApproval = bool | Callable[[ToolCall, Context[Any]], bool | Awaitable[bool]]
 
 
 class ToolOutput(Struct, frozen=True):
@@ -104,12 +121,16 @@ class Tool:
     """Whether giving up on a call stops it. If it does not, the call's outcome is unknown."""
     warmup = 0.0
     """Seconds beyond `timeout`, for a tool that starts slowly and keeps the time itself."""
+    durable = False
+    """Whether it overrides `run_durably`. It then holds no slot, and has no timeout."""
+    returns: Any = Any
+    """The type of its result, for a workflow that calls it."""
 
     def __init__(
         self,
         spec: ToolSpec,
         *,
-        approval: bool = False,
+        approval: NeedsApproval = False,
         idempotent: bool = False,
         timeout: float | None = DEFAULT_TIMEOUT,
         concurrency: int = 10_000,
@@ -118,6 +139,10 @@ class Tool:
             raise InvalidArgument(f"tool name {spec.name!r} must be 1 to 64 of A-Z a-z 0-9 _ -")
         if concurrency < 1 or (timeout is not None and timeout <= 0):
             raise InvalidArgument(f"tool {spec.name!r} needs a positive timeout and concurrency")
+        if callable(idempotent):
+            raise InvalidArgument(f"idempotent of tool {spec.name!r} is True or False")
+        if callable(approval) and not takes(approval, "call", "context"):
+            raise InvalidArgument(f"approval of tool {spec.name!r} must take (call, context)")
         self.spec = spec
         self.name = spec.name
         self.approval = approval
@@ -138,6 +163,10 @@ class Tool:
         """Do the work. `arguments` is what `parse` returned."""
         raise NotImplementedError
 
+    async def run_durably(self, arguments: Any, context: Context[Any], log: RunLog) -> object:
+        """Do the work as a run. It is called again after each crash and each long wait."""
+        raise NotImplementedError
+
     def request(self, arguments: Any, context: Context[Any]) -> object:
         """The message that makes a worker do the work. It answers with the result."""
         raise NotImplementedError
@@ -156,3 +185,12 @@ class Toolset:
     def instructions(self) -> str:
         """Added to the instructions of each agent that has this toolset."""
         return ""
+
+
+def takes(function: Any, *arguments: str) -> bool:
+    """Whether `function` can be called with these positional arguments."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except (TypeError, ValueError):
+        return False
+    return True

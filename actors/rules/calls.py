@@ -1,5 +1,6 @@
 """The rules for a tool call:  open -> [approval] -> tool.started -> exactly one result."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -7,11 +8,12 @@ from msgspec.structs import replace
 
 from ..values import events as ev
 from ..values.errors import ApprovalNotFound
-from ..values.messages import ToolResult
+from ..values.messages import EDITED, Message, Part, ToolResult
 from ..values.records import Approval
 from .decision import CallResult, Command, Decision
 from .state import OpenCall, RunningTurn
-from .transcript import add_message, add_steering
+from .steps import add_record, close_questions, wake
+from .transcript import add_interim, add_steering
 
 _PREVIEW = 200
 
@@ -19,6 +21,7 @@ UNKNOWN = (
     "Outcome unknown: the tool had started, but its result was lost. It may have taken effect. "
     "Check before you call it again."
 )
+CANCELLED = "Cancelled while running: the tool had started, and may have partly taken effect."
 NEVER_RAN = "The tool never ran: the turn ended first."
 NOT_ALLOWED = "Denied: this tool is not allowed in this turn."
 
@@ -42,14 +45,13 @@ class ResolveApproval(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         answer = self.answer
-        turn, call = d.state.turn, d.state.open_call(answer.call_id)
-        if not (turn and call and call.approval) or _expired(d, call.approval):
-            raise ApprovalNotFound(f"call {answer.call_id!r} is not waiting for approval")
+        turn, call = d.state.turn, pending_approval(d, answer.call_id)
+        assert turn is not None
         _resolve(d, turn, call, answer)
-        for other in list(turn.calls.values()) if answer.always else ():
+        for other in turn.open_calls() if answer.always else ():
             asked = other.approval
             if asked and asked.name == call.call.name and not (asked.repeat or _expired(d, asked)):
-                _resolve(d, turn, other, replace(answer, call_id=asked.call_id))
+                _resolve(d, turn, other, replace(answer, call_id=asked.call_id, arguments=None))
 
 
 class StartTool(Command, frozen=True):
@@ -60,7 +62,7 @@ class StartTool(Command, frozen=True):
     def decide(self, d: Decision) -> None:
         turn, call = d.state.turn, d.state.open_call(self.started.call_id)
         if turn and call and call.approval is None and call.started == self.again:
-            if self.again or turn.options is turn.input.options or turn.allows(call.call.name):
+            if self.again or turn.options is turn.input.options or turn.allows(call):
                 d.emit(self.started, turn.id)
             else:  # steering input narrowed the options while the call waited
                 close_call(d, turn, call, CallResult(call.call.id, "denied", NOT_ALLOWED))
@@ -77,30 +79,65 @@ class FinishTool(Command, frozen=True):
 
 def close_call(d: Decision, turn: RunningTurn, call: OpenCall, end: CallResult) -> None:
     call_id, name, preview = call.call.id, call.call.name, end.text[:_PREVIEW]
+    if call.durable:
+        end_run(d, turn, call_id)
     orphan = None if end.outcome == "ok" else call.child
     finished = ev.ToolFinished(call_id, name, end.outcome, preview, end.commands, end.files, orphan)
     d.emit(finished, turn.id)
-    add_message(d, turn, "tool", ToolResult(call_id, name, end.outcome, end.text), *end.images)
-    if turn.steering and not turn.calls:
-        add_steering(d, turn)
+    parts: tuple[Part, ...] = (ToolResult(call_id, name, end.outcome, end.text), *end.images)
+    if call.step is None:
+        edit = {EDITED: call.arguments} if call.edited else {}
+        d.emit(Message("tool", parts, d.new_id("m"), d.now, metadata=edit), turn.id)
+        if turn.steering and not turn.calls:
+            add_steering(d, turn)
+        return
+    # A run's calls overlap freely, so each enters the history together with its result. Those of a
+    # durable tool do not, since they are inside a round that is still open.
+    if not call.step.run:
+        add_interim(d, turn, "assistant", replace(call.call, arguments=call.arguments))
+        add_interim(d, turn, "tool", *parts)
+    error = end.error or (None if end.outcome == "ok" else ev.StepError(end.outcome, end.text))
+    add_record(d, turn, call.step, end.value, error)
 
 
-def close_open_calls(d: Decision, turn: RunningTurn) -> None:
-    """Give a result to each call that has none, because the turn is ending."""
-    for call_id, call in list(turn.calls.items()):
+def cut_off(d: Decision, turn: RunningTurn, calls: Iterable[OpenCall]) -> None:
+    """Close calls that will not be waited for, each with what is true of it now."""
+    known = {result.call_id: result for result in d.in_flight().results}
+    for call in list(calls):
+        call_id = call.call.id
         if call.approval:
             d.emit(ev.ApprovalResolved(call_id, False, reason="the turn ended"), turn.id)
-        if call.started:
-            close_call(d, turn, call, CallResult(call_id, "unknown", UNKNOWN))
-        else:
-            close_call(d, turn, call, CallResult(call_id, "never_ran", NEVER_RAN))
+            known.pop(call_id, None)
+        close_call(d, turn, call, known.get(call_id) or result_without_a_job(call))
+
+
+def result_without_a_job(call: OpenCall) -> CallResult:
+    if call.durable:
+        return CallResult(call.call.id, "cancelled", CANCELLED)
+    if call.started:
+        return CallResult(call.call.id, "unknown", UNKNOWN)
+    return CallResult(call.call.id, "never_ran", NEVER_RAN)
+
+
+def end_run(d: Decision, turn: RunningTurn, name: str) -> None:
+    """Close the calls and questions that a run leaves open."""
+    if (run := turn.runs.get(name)) and run.calls:
+        cut_off(d, turn, [turn.run_calls[call_id] for call_id in run.calls.values()])
+    close_questions(d, turn, name)
 
 
 def expire_approvals(d: Decision, turn: RunningTurn) -> None:
-    for call_id, call in list(turn.calls.items()):
+    for call in turn.open_calls():
         if call.approval and _expired(d, call.approval):
-            expiry = ev.ApprovalResolved(call_id, False, reason="the approval expired")
+            expiry = ev.ApprovalResolved(call.call.id, False, reason="the approval expired")
             _resolve(d, turn, call, expiry)
+
+
+def pending_approval(d: Decision, call_id: str) -> OpenCall:
+    call = d.state.open_call(call_id)
+    if not (call and call.approval) or _expired(d, call.approval):
+        raise ApprovalNotFound(f"call {call_id!r} is not waiting for approval")
+    return call
 
 
 def _expired(d: Decision, approval: Approval) -> bool:
@@ -112,3 +149,5 @@ def _resolve(d: Decision, turn: RunningTurn, call: OpenCall, answer: ev.Approval
     if not answer.approved:
         text = f"Denied, so the tool did not run: {answer.reason or 'no reason was given'}"
         close_call(d, turn, call, CallResult(call.call.id, "denied", text))
+    elif call.step:
+        wake(d, turn, call.step.run)

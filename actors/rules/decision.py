@@ -15,6 +15,7 @@ from greenroom.kernel import Limits, SessionNotFound
 
 from ..values import ids
 from ..values.errors import SessionArchived, SessionBusy, SessionClosed, SessionQuarantined
+from ..values.events import StepError
 from ..values.messages import NO_USAGE, Image, Outcome, Part, Usage
 from .state import SessionState, apply
 
@@ -36,6 +37,10 @@ class CallResult(Struct, frozen=True, gc=False):
     images: tuple[Image, ...] = ()
     commands: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    value: Any = None
+    """For a run's call: what the tool returned, as JSON."""
+    error: StepError | None = None
+    """For a run's call: what to store, if the outcome and the text do not say it all."""
 
 
 class InFlight(Struct, frozen=True):

@@ -9,16 +9,18 @@ from greenroom.bus.copying import isolated
 from greenroom.kernel.journal import AT_ONCE, Entry, short_hash
 
 from ..values import events as ev
-from ..values.messages import NO_USAGE, Message, ToolCall, Usage
+from ..values.messages import INTERIM, NO_USAGE, Message, ToolCall, Usage
 from ..values.records import (
     Approval,
     Closing,
+    Question,
     Restoration,
     SessionInfo,
     State,
     Todo,
     TurnResult,
     TurnStatus,
+    Wait,
 )
 
 V = TypeVar("V")
@@ -52,14 +54,25 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     """For each call that waits: the `seq` of the request, and when it expires."""
     orphans: tuple[str, ...] = ()
     """Sub-agents whose call has ended, and that have yet to be stopped."""
+    waits: dict[str, Wait] = {}
+    """The questions, signals and sleeps that runs wait for, by run and key."""
+    suspended: tuple[str, ...] = ()
+    run_calls: tuple[str, ...] = ()
+    """The open calls that runs have made. `open_calls` counts only those of a message."""
+    children: dict[str, str] = {}
+    """The session of each running sub-agent, by its call."""
+    passing: bool = False
+    """A signal is on its way to a sub-agent."""
+    held: str | None = None
+    """Why the code does not fit one of the turn's runs."""
 
     @property
     def state(self) -> State:
         if self.closed:
             return "closed"
         if self.running:
-            busy: State = "tool_exec" if self.open_calls else "streaming"
-            return "awaiting_approval" if self.approvals else busy
+            busy = self.open_calls or self.run_calls or self.waits
+            return "awaiting_approval" if self.flagged else "tool_exec" if busy else "streaming"
         if self.quarantined or self.damage or self.last_status == "failed":
             return "error"
         return "cancelled" if self.last_status == "cancelled" else "idle"
@@ -67,9 +80,17 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     @property
     def working(self) -> bool:
         """Whether a turn can go on without anyone's answer."""
-        if self.running:
-            return not self.approvals or len(self.approvals) < self.open_calls
-        return bool(self.queued)
+        if not self.running:
+            return bool(self.queued)
+        if not (self.approvals or self.suspended):
+            return True
+        blocked = sum(each not in self.run_calls for each in (*self.approvals, *self.suspended))
+        return blocked < (self.open_calls or 1)  # with no open call, there is the loop's step
+
+    @property
+    def waiting_for(self) -> tuple[Wait, ...]:
+        approvals = (Wait("approval", call, until) for call, (_, until) in self.approvals.items())
+        return (*approvals, *self.waits.values())
 
     @property
     def owes_usage(self) -> bool:
@@ -80,10 +101,11 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
         return turn_id == self.running or turn_id in self.queued or turn_id in self.timers
 
     def next_due(self) -> datetime | None:
-        """When a timer queues or an approval expires."""
-        if not (self.timers or self.approvals) or self.archived or self.closed or self.quarantined:
+        """When a timer queues, or an approval or a wait expires."""
+        timed = self.timers or self.approvals or self.waits
+        if not timed or self.archived or self.closed or self.quarantined:
             return None
-        expiries = (expiry for _, expiry in self.approvals.values() if expiry)
+        expiries = (wait.until for wait in self.waiting_for if wait.until)
         return min((*self.timers.values(), *expiries), default=None)
 
     def info(self) -> SessionInfo:
@@ -96,6 +118,10 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
 
 def _without(mapping: dict[str, V], key: str | None) -> dict[str, V]:
     return {name: value for name, value in mapping.items() if name != key}
+
+
+def _all_but(items: tuple[str, ...], item: str) -> tuple[str, ...]:
+    return tuple(each for each in items if each != item)
 
 
 def _merged(mapping: dict[str, V], changes: dict[str, V | None]) -> dict[str, V]:
@@ -160,6 +186,8 @@ def _turn_finished(row: Listing, event: Event) -> None:
     if event.turn_id == row.running:
         row.running, row.last_status = None, event.data.status
         row.open_calls, row.approvals, row.flagged = 0, {}, False
+        row.waits, row.suspended, row.run_calls, row.children = {}, (), (), {}
+        row.held = None
     else:
         _stop_waiting(row, event.turn_id)
 
@@ -168,14 +196,32 @@ def _message_added(row: Listing, event: Event) -> None:
     message = event.data
     row.message_count += 1
     row.updated_at = event.at
-    if message.role == "assistant":
+    if message.role == "assistant" and INTERIM not in message.metadata:
+        if row.waits:  # the step is over, and its run with it
+            row.waits, row.flagged = {}, False
         row.open_calls = [*map(type, message.parts)].count(ToolCall) if row.running else 0
         if message.usage is not None:
             row.usage += message.usage
 
 
+def _tool_started(row: Listing, event: Event) -> None:
+    if event.data.child:
+        row.children = {**row.children, event.data.call_id: event.data.child}
+
+
 def _tool_finished(row: Listing, event: Event) -> None:
-    row.open_calls = max(0, row.open_calls - 1)
+    call_id = event.data.call_id
+    if call_id in row.run_calls:
+        row.run_calls = _all_but(row.run_calls, call_id)
+    else:
+        row.open_calls = max(0, row.open_calls - 1)
+    if row.waits or row.suspended or row.children:
+        row.suspended, row.children = (
+            _all_but(row.suspended, call_id),
+            _without(row.children, call_id),
+        )
+        row.waits = {key: wait for key, wait in row.waits.items() if key.split(" ")[0] != call_id}
+        _flag(row)
     if event.data.orphan:
         row.orphans += (event.data.orphan,)
 
@@ -187,7 +233,42 @@ def _approval_requested(row: Listing, event: Event) -> None:
 
 def _approval_resolved(row: Listing, event: Event) -> None:
     row.approvals = _without(row.approvals, event.data.call_id)
-    row.flagged = bool(row.approvals)
+    _flag(row)
+
+
+def _flag(row: Listing) -> None:
+    row.flagged = bool(row.approvals) or any(w.kind == "question" for w in row.waits.values())
+
+
+def _step_waiting(row: Listing, event: Event) -> None:
+    data = event.data
+    if isinstance(data, Question):
+        wait = Wait("question", data.id, data.expires_at)
+    else:
+        wait = Wait("signal" if data.signal else "sleep", data.signal or "", data.expires_at)
+    row.waits = {**row.waits, f"{data.step.run} {data.step.key}": wait}
+    row.flagged |= wait.kind == "question"
+
+
+def _step_finished(row: Listing, event: Event) -> None:
+    if row.waits and (key := f"{event.data.step.run} {event.data.step.key}") in row.waits:
+        row.waits = _without(row.waits, key)
+        _flag(row)
+
+
+def _step_called(row: Listing, event: Event) -> None:
+    row.run_calls += (event.data.call.id,)
+
+
+def _run_changed(row: Listing, event: Event) -> None:
+    row.suspended = _all_but(row.suspended, event.data.run)
+    if isinstance(event.data, ev.RunSuspended):
+        row.suspended += (event.data.run,)
+    row.held = event.data.problem if isinstance(event.data, ev.RunHeld) else None
+
+
+def _schedule_fired(row: Listing, event: Event) -> None:
+    row.timers = {**row.timers, str(event.turn_id): event.data.next_at}
 
 
 def _compacted(row: Listing, event: Event) -> None:
@@ -196,7 +277,7 @@ def _compacted(row: Listing, event: Event) -> None:
 
 
 def _child_stopped(row: Listing, event: Event) -> None:
-    row.orphans = tuple(child for child in row.orphans if child != event.data.session_id)
+    row.orphans = _all_but(row.orphans, event.data.session_id)
 
 
 def _sets(name: str, value: Callable[[Event], object]) -> Callable[[Listing, Event], None]:
@@ -223,6 +304,17 @@ _FOLDS: dict[str, Callable[[Listing, Event], None]] = {
     ev.ContextCompacted.topic: _compacted,
     ev.UsageReported.topic: _sets("reported", lambda event: event.data.total),
     ev.ChildStopped.topic: _child_stopped,
+    ev.ToolStarted.topic: _tool_started,
+    ev.ScheduleFired.topic: _schedule_fired,
+    ev.StepWaiting.topic: _step_waiting,
+    Question.topic: _step_waiting,
+    ev.StepFinished.topic: _step_finished,
+    ev.StepCalled.topic: _step_called,
+    ev.RunSuspended.topic: _run_changed,
+    ev.RunHeld.topic: _run_changed,
+    ev.RunResumed.topic: _run_changed,
+    ev.SignalPassed.topic: _sets("passing", lambda _: True),
+    ev.SignalDelivered.topic: _sets("passing", lambda _: False),
 }
 
 
@@ -232,7 +324,7 @@ def fold(row: Listing, event: Event) -> None:
         change(row, event)
         if row.quarantined:
             row.wake_at = None
-        elif (row.running and not row.approvals) or row.working or row.orphans or row.owes_usage:
+        elif row.working or row.orphans or row.passing or row.owes_usage:
             row.wake_at = AT_ONCE
         else:
             row.wake_at = row.next_due()
@@ -247,7 +339,10 @@ class SessionView:
 
     @staticmethod
     def key(event: Event) -> str | None:
-        return event.data.key if event.topic == ev.InputAccepted.topic else None
+        data, kind = event.data, type(event.data)
+        if kind is ev.InputAccepted:
+            return data.key  # type: ignore[no-any-return]
+        return data.index_key if kind is ev.SignalReceived else None
 
     @staticmethod
     def text(event: Event) -> str | None:

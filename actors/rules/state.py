@@ -5,22 +5,25 @@ time. `apply` never refuses: after a repair, any event may be missing.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from greenroom.bus import Event
+from greenroom.kernel.journal import AT_ONCE
 
 from ..values import events as ev
-from ..values.history import memory_size
-from ..values.messages import NO_USAGE, Message, ToolCall, Usage
+from ..values.history import apply_edit, memory_size
+from ..values.messages import INTERIM, NO_USAGE, Message, ToolCall, Usage
 from ..values.options import TurnOptions
-from ..values.records import Approval, MemoryEntry, TurnResult
+from ..values.records import Approval, MemoryEntry, Question, TurnResult
 from .listing import Listing, fold
 
 _ROUNDS_REMEMBERED = 32
+_UNFINISHED = ("unknown", "cancelled")
 _LOST_INPUT = ev.InputAccepted("")
 
 
@@ -35,6 +38,37 @@ class OpenCall(Struct, gc=False):
     approved: bool = False
     started: bool = False
     child: str | None = None
+    edited: bool = False
+    """`arguments` came with the approval."""
+    durable: bool = False
+    started_at: datetime = AT_ONCE
+    step: ev.StepRef | None = None
+    """Set if a run made the call, and not a message."""
+
+
+class OpenWait(Struct, frozen=True, gc=False):
+    """A wait for a signal or an answer, or with neither a sleep."""
+
+    step: ev.StepRef
+    until: datetime | None
+    signal: str | None = None
+    question: Question | None = None
+
+
+class RunState(Struct, gc=False):
+    """What is stored of one run. Each dict is by the step's key."""
+
+    records: dict[str, ev.StepFinished] = {}
+    waits: dict[str, OpenWait] = {}
+    calls: dict[str, str] = {}
+    """The id of each open call."""
+    signals_taken: dict[str, str] = {}
+    """The name of the signal that each wait was given."""
+    suspended: bool = False
+    problem: str | None = None
+
+    def knows(self, key: str) -> bool:
+        return key in self.records or key in self.waits or key in self.calls
 
 
 class RunningTurn(Struct, gc=False):
@@ -53,10 +87,39 @@ class RunningTurn(Struct, gc=False):
     """A checksum of the calls and results of each recent step, for spotting a loop."""
     crashes: int = 0
     paused: bool = False
+    after: str = ""
+    """The id of the last message that the next step follows. Interim messages do not count."""
+    after_at: datetime = AT_ONCE
+    runs: dict[str, RunState] = {}
+    run_calls: dict[str, OpenCall] = {}
+    has_holes: bool = False
 
-    def allows(self, tool: str) -> bool:
-        """Whether the options let the last step call this tool."""
-        return self.options.allows(tool, self.steps - 1)
+    def open_calls(self) -> list[OpenCall]:
+        return [*self.calls.values(), *self.run_calls.values()]
+
+    def run(self, name: str) -> RunState:
+        return self.runs.get(name) or self.runs.setdefault(name, RunState())
+
+    def waits(self) -> Iterator[OpenWait]:
+        return (wait for run in self.runs.values() for wait in run.waits.values())
+
+    def is_suspended(self, name: str) -> bool:
+        return name in self.runs and self.runs[name].suspended
+
+    def is_blocked(self, call: OpenCall) -> bool:
+        """Whether a call can go no further without something from outside."""
+        return call.approval is not None or (call.durable and self.is_suspended(call.call.id))
+
+    @property
+    def problem(self) -> str | None:
+        return next((run.problem for run in self.runs.values() if run.problem), None)
+
+    def allows(self, call: OpenCall) -> bool:
+        """`tool_choice` is about what a model calls, so a run's call need only be listed."""
+        allowed, name = self.options.allowed_tools, call.call.name
+        if call.step:
+            return allowed is None or name in allowed
+        return self.options.allows(name, self.steps - 1)
 
 
 class SessionState(Struct):
@@ -76,17 +139,20 @@ class SessionState(Struct):
     agents: list[str] = []
     commands_run: int = 0
     files: set[str] = set()
+    signals: dict[str, list[Any]] = {}
+    """The values of the signals that nothing has waited for yet, by name, oldest first."""
+    passing: tuple[ev.SignalPassed, Any] | None = None
+    """A signal that is on its way to a sub-agent, and its value."""
 
     @classmethod
     def blank(cls, session_id: str) -> "SessionState":
         return cls(Listing(id=session_id))
 
-    @property
-    def last_message_id(self) -> str:
-        return self.context[-1].id if self.context else ""
-
     def open_call(self, call_id: str | None) -> OpenCall | None:
-        return self.turn.calls.get(call_id or "") if self.turn else None
+        turn = self.turn
+        return (
+            (turn.calls.get(call_id or "") or turn.run_calls.get(call_id or "")) if turn else None
+        )
 
     def set_context(self, messages: list[Message]) -> None:
         self.context = messages
@@ -131,9 +197,17 @@ def _message_added(state: SessionState, event: Event) -> None:
     message: Message = event.data
     state.context.append(message)
     state.context_bytes += memory_size(message)
+    if message.metadata:
+        apply_edit(state.context, len(state.context) - 1)
     if (turn := state.turn) is None:
         return
+    if INTERIM in message.metadata and message.role != "user":
+        if message.role == "assistant":
+            turn.text = message.text or turn.text
+        return
+    turn.after, turn.after_at = message.id, event.at
     if message.role == "assistant":
+        turn.runs.pop("", None)
         turn.steps += 1
         turn.text = message.text
         turn.calls = {c.id: OpenCall(c, message.id, c.arguments) for c in message.tool_calls}
@@ -145,7 +219,7 @@ def _message_added(state: SessionState, event: Event) -> None:
         if closed := turn.calls.pop(result.call_id, None):
             exchange = (result.name, closed.call.arguments, result.text)
             turn.rounds[-1] += zlib.crc32(msgspec.json.encode(exchange))
-            if result.outcome in ("unknown", "cancelled"):
+            if result.outcome in _UNFINISHED:
                 turn.unfinished.append((result.name, closed.arguments))
     elif turn.steering and turn.steering[0].text == message.text:
         del turn.steering[0]
@@ -157,12 +231,18 @@ def _tool_started(state: SessionState, event: Event) -> None:
         if started.child and not call.started:
             state.agents.append(started.child)
         call.started, call.arguments, call.child = True, started.arguments, started.child
-        call.approval = None
+        call.approval, call.durable, call.started_at = None, started.durable, event.at
 
 
 def _tool_finished(state: SessionState, event: Event) -> None:
     state.commands_run += len(event.data.commands)
     state.files.update(event.data.files)
+    if (turn := state.turn) and turn.runs:
+        turn.runs.pop(event.data.call_id, None)
+        if (call := turn.run_calls.pop(event.data.call_id, None)) and call.step:
+            turn.run(call.step.run).calls.pop(call.step.key, None)
+            if event.data.outcome in _UNFINISHED:
+                turn.unfinished.append((call.call.name, call.arguments))
 
 
 def _approval_requested(state: SessionState, event: Event) -> None:
@@ -173,6 +253,8 @@ def _approval_requested(state: SessionState, event: Event) -> None:
 def _approval_resolved(state: SessionState, event: Event) -> None:
     if call := state.open_call(event.data.call_id):
         call.approval, call.approved = None, event.data.approved
+        if event.data.arguments is not None:
+            call.arguments, call.edited = event.data.arguments, True
         if event.data.always:
             state.always_allowed.add(call.call.name)
 
@@ -208,11 +290,71 @@ def _memory_removed(state: SessionState, event: Event) -> None:
         state.memory.pop(event.data.namespace, None)
 
 
+def _step_finished(state: SessionState, event: Event) -> None:
+    record: ev.StepFinished = event.data
+    if turn := state.turn:
+        run, key = turn.run(record.step.run), record.step.key
+        run.records[key], turn.crashes = record, 0
+        wait = run.waits.pop(key, None)
+        if wait and wait.signal and not record.error:
+            run.signals_taken[key] = wait.signal
+            _take_signal(state, wait.signal)
+
+
+def _step_waiting(state: SessionState, event: Event) -> None:
+    data, step = event.data, event.data.step
+    if state.turn:
+        awaited = (None, data) if isinstance(data, Question) else (data.signal, None)
+        state.turn.run(step.run).waits[step.key] = OpenWait(step, data.expires_at, *awaited)
+
+
+def _step_called(state: SessionState, event: Event) -> None:
+    step, call = event.data.step, event.data.call
+    if turn := state.turn:
+        turn.run(step.run).calls[step.key] = call.id
+        turn.run_calls[call.id] = OpenCall(call, turn.after, call.arguments, step=step)
+
+
+def _run_changed(state: SessionState, event: Event) -> None:
+    if state.turn:
+        run = state.turn.run(event.data.run)
+        run.suspended = isinstance(event.data, ev.RunSuspended)
+        run.problem = event.data.problem if isinstance(event.data, ev.RunHeld) else None
+
+
+def _take_signal(state: SessionState, name: str) -> Any:
+    first, *rest = state.signals.pop(name, [None])
+    if rest:
+        state.signals[name] = rest
+    return first
+
+
+def _signal_received(state: SessionState, event: Event) -> None:
+    signal: ev.SignalReceived = event.data
+    state.has_keys |= signal.key is not None
+    kept = state.signals.setdefault(signal.name, [])
+    kept.insert(0 if signal.returned else len(kept), signal.value)
+    if signal.returned and state.turn:
+        state.turn.run(signal.returned.run).signals_taken.pop(signal.returned.key, None)
+
+
+def _signal_passed(state: SessionState, event: Event) -> None:
+    state.passing = (event.data, _take_signal(state, event.data.name))
+
+
+def _signal_delivered(state: SessionState, event: Event) -> None:
+    if state.passing and not event.data.arrived:
+        state.signals.setdefault(state.passing[0].name, []).insert(0, state.passing[1])
+    state.passing = None
+
+
 def _lost(state: SessionState, event: Event) -> None:
     state.has_holes = state.has_keys = True
     # The lost record may have been a `tool.started`, so any open call may have run.
-    for call in state.turn.calls.values() if state.turn else ():
-        call.started = call.approval is None
+    if turn := state.turn:
+        turn.has_holes = True
+        for call in turn.open_calls():
+            call.started = call.approval is None
 
 
 _APPLY: dict[str, Callable[[SessionState, Event], None]] = {
@@ -230,6 +372,16 @@ _APPLY: dict[str, Callable[[SessionState, Event], None]] = {
     ev.ContextCompacted.topic: _compacted,
     MemoryEntry.topic: _memory_stored,
     ev.MemoryRemoved.topic: _memory_removed,
+    ev.StepFinished.topic: _step_finished,
+    ev.StepWaiting.topic: _step_waiting,
+    Question.topic: _step_waiting,
+    ev.StepCalled.topic: _step_called,
+    ev.RunSuspended.topic: _run_changed,
+    ev.RunHeld.topic: _run_changed,
+    ev.RunResumed.topic: _run_changed,
+    ev.SignalReceived.topic: _signal_received,
+    ev.SignalPassed.topic: _signal_passed,
+    ev.SignalDelivered.topic: _signal_delivered,
     ev.LOST: _lost,
 }
 

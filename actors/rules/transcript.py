@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..values import events as ev
-from ..values.messages import NO_USAGE, Message, Part, Role, Text, ToolCall
+from ..values.messages import INTERIM, NO_USAGE, Message, Part, Role, Text, ToolCall
 from .decision import Decision, Draft
 from .state import RunningTurn
 
 
 def add_message(d: Decision, turn: RunningTurn, role: Role, *parts: Part) -> None:
     d.emit(Message(role, parts, d.new_id("m"), d.now), turn.id)
+
+
+def add_interim(d: Decision, turn: RunningTurn, role: Role, *parts: Part) -> None:
+    """Add a message for a run whose step goes on."""
+    d.emit(Message(role, parts, d.new_id("m"), d.now, metadata={INTERIM: True}), turn.id)
 
 
 def add_input(d: Decision, turn_id: str, accepted: ev.InputAccepted) -> None:

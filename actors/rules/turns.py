@@ -10,15 +10,20 @@ Every way out of a turn goes through `_finish`, which gives each open call its o
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from greenroom.bus import InvalidArgument
 from greenroom.kernel import MailboxFull
 
 from ..values import events as ev
+from ..values.cron import next_time
 from ..values.errors import SessionBusy
 from ..values.messages import Text
 from ..values.records import TurnResult, TurnStatus
-from .calls import close_call, close_open_calls, expire_approvals
+from .calls import cut_off, end_run, expire_approvals
 from .decision import Command, Decision, Draft
 from .state import RunningTurn
+from .steps import expire_waits
 from .transcript import add_draft, add_input, add_message, add_steering
 
 MAX_CRASHES = 5
@@ -71,7 +76,8 @@ class FinishStep(Command, frozen=True):
     def decide(self, d: Decision) -> None:
         if (turn := _turn_of_step(d, self.after)) is None:
             return
-        add_draft(d, turn, self.draft, keep_empty=True)
+        ends_run = "" in turn.runs and not (self.correction or turn.steering)
+        _end_step(d, turn, self.draft, keep_empty=not ends_run)
         if turn.calls:
             return
         if self.correction:
@@ -91,7 +97,7 @@ class FailStep(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         if turn := _turn_of_step(d, self.after):
-            add_draft(d, turn, self.draft)
+            _end_step(d, turn, self.draft)
             _finish(d, turn, "failed", self.reason, self.error)
             _start_next(d)
 
@@ -104,9 +110,10 @@ class Tick(Command, frozen=True):
         if (due := row.next_due()) and due <= d.now:
             for turn_id, at in sorted(row.timers.items(), key=lambda timer: timer[1]):
                 if at <= d.now:
-                    d.emit(ev.InputDue(), turn_id)
+                    _fire(d, turn_id)
             if d.state.turn:
                 expire_approvals(d, d.state.turn)
+                expire_waits(d, d.state.turn)
         _start_next(d)
 
 
@@ -117,11 +124,12 @@ class Resume(Command, frozen=True):
         turn = d.state.turn
         if turn and d.state.listing.working:
             # A turn that only waits for others cannot have caused the crash.
-            waiting = turn.calls and all(c.child or c.approval for c in turn.calls.values())
+            calls = turn.open_calls()
+            waiting = turn.problem or (calls and all(c.child or turn.is_blocked(c) for c in calls))
             d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)
             if turn.crashes >= MAX_CRASHES:
                 error = f"the turn was cut off by a crash {MAX_CRASHES} times"
-                _finish(d, turn, "failed", "crashed", error)
+                _cut_short(d, turn, "failed", "crashed", error)
         Tick().decide(d)
 
 
@@ -152,6 +160,27 @@ class Unquarantine(Command, frozen=True):
             _start_next(d)
 
 
+def _fire(d: Decision, turn_id: str) -> None:
+    """Queue a timer, or an input of a schedule: one, however many times have been missed."""
+    timer = d.state.waiting.get(turn_id)
+    if not (timer and timer.cron):
+        d.emit(ev.InputDue(), turn_id)
+        return
+    try:
+        d.emit(ev.ScheduleFired(next_time(timer.cron, timer.zone or "UTC", d.now)), turn_id)
+    except InvalidArgument as error:  # this machine lacks the time zone
+        d.emit(TurnResult("failed", error=str(error), reason="error"), turn_id)
+    if not any(each.schedule == turn_id for each in d.state.waiting.values()):
+        once = replace(timer, key=None, due=None, cron=None, zone=None, schedule=turn_id)
+        d.emit(once, d.new_id("t"))
+
+
+def _end_step(d: Decision, turn: RunningTurn, draft: Draft, keep_empty: bool = False) -> None:
+    if turn.runs:
+        end_run(d, turn, "")
+    add_draft(d, turn, draft, keep_empty)
+
+
 def _start_next(d: Decision) -> None:
     state = d.state
     if state.turn or not state.listing.queued or state.listing.quarantined:
@@ -167,18 +196,14 @@ def _turn_of_step(d: Decision, after: str) -> RunningTurn | None:
     turn = d.state.turn
     if turn is None or turn.calls or turn.paused:
         return None
-    return turn if d.state.last_message_id == after else None
+    return turn if turn.after == after else None
 
 
 def _cut_short(
     d: Decision, turn: RunningTurn, status: TurnStatus, reason: str, error: str | None = None
 ) -> None:
-    in_flight = d.in_flight()
     if not turn.calls:
-        add_draft(d, turn, in_flight.draft)
-    for result in in_flight.results:
-        if (call := turn.calls.get(result.call_id)) and call.approval is None:
-            close_call(d, turn, call, result)
+        _end_step(d, turn, d.in_flight().draft)
     _finish(d, turn, status, reason, error)
 
 
@@ -191,7 +216,7 @@ def _finish(
     output: object = None,
 ) -> None:
     if turn.calls:
-        close_open_calls(d, turn)
+        cut_off(d, turn, turn.calls.values())
     if turn.steering:
         add_steering(d, turn)
     result = TurnResult(status, turn.text, turn.usage, error, reason, turn.input.metadata, output)

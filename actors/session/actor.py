@@ -7,6 +7,7 @@ dropped and rebuilt, and jobs repeat their reports until they are stored.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,7 +19,6 @@ from greenroom.kernel import (
     ActorFailed,
     Alarm,
     JournalError,
-    Reply,
     SessionDamaged,
     SessionNotFound,
     VirtualActor,
@@ -26,14 +26,15 @@ from greenroom.kernel import (
 )
 
 from ..rules.decision import Command, Decision, decide
-from ..rules.record import Bookkeeping
+from ..rules.runs import Signal
 from ..rules.state import SessionState
 from ..rules.turns import Resume, Send, Tick
 from ..values import events as ev
 from ..values.errors import KeyConflict
 from .job import JobServices
-from .mail import CompactNow, Ending, Inspect, Reload
+from .mail import Ending, Inspect, Reload, SignalWanted
 from .outbox import Outbox
+from .requests import SlowRequest
 from .scheduler import Scheduler
 from .snapshots import StateLoader
 from .step import StepJob
@@ -42,6 +43,7 @@ from .waiters import TurnWaiters
 
 _MOST_PENDING = 256  # events that may wait for the disk before the mailbox waits too
 _RETRY_SECONDS = 0.25
+_UNWIND_SECONDS = 0.02
 _LONGEST_TIMER = 60.0  # the wall clock may jump, and the loop's does not
 
 
@@ -54,6 +56,7 @@ class SessionActor(VirtualActor):
         store: Store,
         waiters: TurnWaiters,
         alarm: Alarm,
+        put_away: Callable[[str], object],
     ) -> None:
         super().__init__()
         self._id = session_id
@@ -64,6 +67,7 @@ class SessionActor(VirtualActor):
         self._store = store
         self._waiters = waiters
         self._alarm = alarm
+        self._put_away = put_away
         self._loader = StateLoader(services.agents, services.settings.limits)
         self._jobs = Scheduler(services, self.actor_inbox, outbox, self._update_jobs)
         self._state: SessionState | None = None
@@ -82,12 +86,15 @@ class SessionActor(VirtualActor):
     def deliver(self, message: Any) -> Any:
         """In place of `on_receive`, since a session takes no proxy calls."""
         state = self._state
+        if type(message) is SignalWanted:
+            self._jobs.signals_checked_at = 0
+            return self._update_jobs()
         if (
             state is None
             or self.outbox.pending >= _MOST_PENDING
             or state.listing.damage
             or type(message) is Reload
-            or (type(message) is Send and message.input.key is not None and state.has_keys)
+            or (state.has_keys and _key_of(message) is not None)
         ):
             return self._receive_after_reading(message)
         return self._receive(state, message)
@@ -99,14 +106,14 @@ class SessionActor(VirtualActor):
         state = await self._settled_state()
         if isinstance(message, Reload):
             return
-        if isinstance(message, Send) and (turn_id := await self._turn_of_key(state, message)):
-            self.outbox.reply(self.actor_inbox.defer(), (turn_id, None))
+        if first := await self._earlier(state, message):
+            self.outbox.reply(self.actor_inbox.defer(), (first.turn_id, None))
         else:
             self._receive(state, message)
         if self._settings.read_only:  # the writer will not tell us of changes
             self._state = None
 
-    def _receive(self, state: SessionState, message: Command | Inspect | CompactNow) -> None:
+    def _receive(self, state: SessionState, message: Command | Inspect | SlowRequest) -> None:
         value: object
         try:
             if type(message) is Send:
@@ -118,7 +125,7 @@ class SessionActor(VirtualActor):
             elif isinstance(message, Inspect):
                 value = message.read(state)
             else:
-                self._start_compacting(state)
+                self._start_request(state, message)
                 return
         except GreenroomError as refusal:  # it, too, may rest on events that are not yet stored
             value = refusal
@@ -128,6 +135,7 @@ class SessionActor(VirtualActor):
         if state.listing.seq:
             bound, turn = self._agents.get(state.listing.agent), state.turn
             bound.check(options := send.input.options)
+            bound.loop.check(bound.agent, send.input, turn is not None)
             if turn and send.input.when_busy == "steer":
                 left = turn.options.narrowed(
                     options, self._settings.workspace, bound.agent.max_steps
@@ -153,6 +161,8 @@ class SessionActor(VirtualActor):
             self._loader.trim(state)
             if state.listing.seq >= self._loader.snapshot_due:
                 self._save_snapshot(state)
+            if type(events[-1].data) is ev.RunSuspended and not state.listing.working:
+                self.outbox.stored().add_done_callback(self._sleep_soon)
         self._update_jobs()
         return events
 
@@ -164,7 +174,7 @@ class SessionActor(VirtualActor):
         if unsynced:
             self.outbox.stored().add_done_callback(self._start_jobs_once_synced)
         row = state.listing
-        if (row.timers or row.approvals) and (due := row.next_due()):
+        if (row.timers or row.approvals or row.waits) and (due := row.next_due()):
             self._tick_after(min((due - self._settings.clock()).total_seconds(), _LONGEST_TIMER))
 
     def _start_jobs_once_synced(self, stored: asyncio.Future[None]) -> None:
@@ -172,32 +182,23 @@ class SessionActor(VirtualActor):
             self._sync_before_jobs = False
             self._update_jobs()
 
-    # Compacting on request
-
-    def _start_compacting(self, state: SessionState) -> None:
-        self._decision(state).require_open("compact it")
-        job = StepJob(self._services, self.actor_inbox, self.outbox, state, "")
-        job.prepare_to_compact()
+    def _start_request(self, state: SessionState, request: SlowRequest) -> None:
+        work = request.start(self._jobs.make(StepJob, state, ""), partial(self._decision, state))
         reply: Any = self.actor_inbox.defer()
-        task = self.create_task(self._compact(job, reply))
-        reply.add_done_callback(lambda _: task.cancel())  # the caller may give up
 
-    async def _compact(self, job: StepJob, reply: Reply) -> None:
-        try:
+        async def answer_it() -> None:
             try:
-                command = await job.compact()
-            except Exception:
-                if usage := (draft := job.draft()).usage + draft.other_usage:
-                    spent = Bookkeeping(ev.SessionUpdated(usage=usage, touch=False))
-                    await self.actor_inbox.ask(spent, urgent=True)
-                raise
-            events = await self.actor_inbox.ask(command, urgent=True) if command else []
-            stored = (e.data.summary for e in events if isinstance(e.data, ev.ContextCompacted))
-            answer(reply, next(stored, None))
-        except Exception as error:
-            answer(reply, error=error)
-        finally:
-            answer(reply, error=ActorFailed(f"session {self._id!r} stopped while compacting"))
+                answer(reply, await work)
+            except Exception as error:
+                answer(reply, error=error)
+
+        def end(_: object) -> None:
+            work.close()  # in case it never began
+            answer(reply, error=ActorFailed(f"session {self._id!r} stopped before it answered"))
+
+        task = self.create_task(answer_it())
+        task.add_done_callback(end)
+        reply.add_done_callback(lambda _: task.cancel())  # the caller may give up
 
     # Reading the journal
 
@@ -236,17 +237,17 @@ class SessionActor(VirtualActor):
             self._sync_before_jobs = row.working
             self._decide(state, Resume())
 
-    async def _turn_of_key(self, state: SessionState, send: Send) -> str | None:
-        key = send.input.key
-        if key is None or not state.has_keys:
+    async def _earlier(self, state: SessionState, message: object) -> Event | None:
+        """The event of an earlier input or signal that had this message's idempotency key."""
+        if (key := _key_of(message)) is None or not state.has_keys:
             return None
         first = await self._store.event_with_key(self._id, key)
-        if first and (first.data.text, first.data.images) != (send.input.text, send.input.images):
+        if first and isinstance(message, Send) and _content(first.data) != _content(message.input):
             raise KeyConflict(f"session {self._id!r} has had the key {key!r} with other text")
         # An append of `_resume` may have failed meanwhile.
         if self._state is not state:
             raise JournalError("the store failed; retrying with the same key is safe")
-        return first.turn_id if first else None
+        return first
 
     def _roll_back(self) -> None:
         self._state, self._sync_before_jobs = None, True
@@ -279,6 +280,10 @@ class SessionActor(VirtualActor):
                 self._timer.cancel()
             self._timer = loop.call_later(max(seconds, 0.001), tick)
 
+    def _sleep_soon(self, _: object) -> None:
+        """A run that waits should hold no memory. Its task needs a moment to unwind."""
+        self.actor_inbox.loop.call_later(_UNWIND_SECONDS, self._put_away, self._id)
+
     @property
     def has_turn_to_pause(self) -> bool:
         row = self._state and self._state.listing
@@ -301,3 +306,15 @@ class SessionActor(VirtualActor):
         self.on_cut_off()
         if self._state and (due := self._state.listing.next_due()):
             self._alarm.expect(due)
+
+
+def _key_of(message: object) -> str | None:
+    if type(message) is Send:
+        return message.input.key
+    return message.signal.index_key if type(message) is Signal else None
+
+
+def _content(data: object) -> object:
+    return (
+        (data.text, data.images, data.cron, data.zone) if type(data) is ev.InputAccepted else None
+    )

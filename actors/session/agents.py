@@ -16,11 +16,11 @@ from ..ports.model import Model, Provider, ToolSpec
 from ..ports.tools import Tool, Toolset
 from ..tools.decorator import tool
 from ..tools.functions import MethodTool, actor_tools
-from ..tools.signature import json_schema
 from ..values import ids
 from ..values.errors import AgentNotFound, ToolError
 from ..values.messages import Price, Usage
 from ..values.options import TurnOptions
+from ..values.types import codec_for
 
 log = Log("greenroom.session")
 
@@ -65,7 +65,7 @@ class BoundAgent(Struct, frozen=True):
     def check(self, options: TurnOptions) -> None:
         """Refuse options that name a tool which the turn would not have."""
         choice, allowed = options.tool_choice, options.allowed_tools
-        if allowed is None and choice in ("auto", "none"):
+        if (allowed is None and choice in ("auto", "none")) or self.loop.has_own_tools:
             return
         tools = self.tools()
         for name in allowed or ():
@@ -130,6 +130,20 @@ class AgentRegistry:
             )
         return known.name
 
+    def tool_for(self, caller: str, given: Tool | Agent | str) -> Tool:
+        """The tool for a call that a run of the agent `caller` makes."""
+        if isinstance(given, Agent):
+            self.name_of(given)
+            return AgentTool(given)
+        found = self.get(caller).tools().get(given) if isinstance(given, str) else given
+        if found is None:
+            raise InvalidArgument(f"agent {caller!r} has no tool named {given!r}")
+        if isinstance(found, MethodTool) and found.worker is None:
+            raise InvalidArgument(
+                f"{found!r} is a method; list its class in tools, and call its name"
+            )
+        return found
+
     def model(self, name: str | Model) -> Model:
         if not isinstance(name, str):
             return name
@@ -187,7 +201,7 @@ class AgentRegistry:
         for model in filter(None, (agent.model, agent.small_model)):
             made = self.model(model)
             self._given_models[model if isinstance(model, str) else made.name] = made
-        for helper in agent.tools:
+        for helper in (*agent.tools, *(agent.loop.sub_agents() if agent.loop else ())):
             if isinstance(helper, Agent):
                 self._add(helper)
 
@@ -200,7 +214,7 @@ class AgentRegistry:
             elif tools.setdefault(found.name, found) is not found:
                 raise InvalidArgument(f"agent {agent.name!r} has two tools named {found.name!r}")
         try:
-            schema = None if agent.output is None else json_schema(agent.output)
+            schema = None if agent.output is None else codec_for(agent.output).schema()
         except TypeError as error:
             raise InvalidArgument(f"the output of agent {agent.name!r}: {error}") from error
         return BoundAgent(agent, agent.loop or self._default_loop, tools, toolsets, schema)

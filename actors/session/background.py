@@ -10,6 +10,7 @@ from greenroom.kernel import LimitExceeded, SessionDamaged
 
 from ..rules.decision import Command
 from ..rules.record import Bookkeeping, SuggestTitle
+from ..rules.runs import EndPassing
 from ..values import events as ev
 from ..values import ids
 from ..values.options import TurnOptions
@@ -41,6 +42,33 @@ class StopChild(Job):
         except RuntimeStopped:
             return None
         return Bookkeeping(ev.ChildStopped(self.key))
+
+
+class FindSignalWait(Job):
+    async def run(self) -> Command | None:
+        with suppress(RuntimeStopped):
+            return await self.services.family.find_signal_wait(
+                self.state.listing, self.state.signals
+            )
+        return None
+
+
+class PassSignal(Job):
+    """Delivers a signal to a sub-agent, once it is stored that this session has given it away."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._passing = self.state.passing
+        self._stored = asyncio.gather(self.outbox.stored(), return_exceptions=True)
+
+    async def run(self) -> Command | None:
+        if (await self._stored)[0] is not None or self._passing is None:
+            return None
+        try:
+            arrived = await self.services.family.pass_signal(*self._passing)
+        except RuntimeStopped:
+            return None
+        return EndPassing(self.key, arrived)
 
 
 class WriteTitle(Job):

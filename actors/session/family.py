@@ -4,15 +4,15 @@ A child's id is derived from the call that made it, and its task has an idempote
 that runs the call again after a crash joins the same child and the same turn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from greenroom.bus import InvalidArgument
+from greenroom.bus import GreenroomError, InvalidArgument, RuntimeStopped
 from greenroom.kernel import LimitExceeded, SessionDamaged, SessionExists, SessionNotFound
 
-from ..rules import record, turns
+from ..rules import record, runs, turns
 from ..rules.listing import Listing
 from ..values import events as ev
 from ..values.options import TurnOptions
@@ -69,6 +69,27 @@ class Family:
             with suppress(SessionNotFound):
                 await self._mail.ask(row.parent, record.CountChild(total))
         return row
+
+    async def find_signal_wait(
+        self, row: Listing, names: Collection[str]
+    ) -> runs.PassSignal | None:
+        """Look for a running sub-agent that waits for one of these signals."""
+        for below in await self._retry(lambda: self._store.sub_agents(row)):
+            for wait in below.waits.values():
+                if wait.kind == "signal" and wait.name in names and not below.damage:
+                    return runs.PassSignal(wait.name, below.id)
+        return None
+
+    async def pass_signal(self, passed: ev.SignalPassed, value: object) -> bool:
+        """Give a signal to a sub-agent, and say whether it took it. Safe to repeat."""
+        signal = runs.Signal(ev.SignalReceived(passed.name, value, passed.key))
+        try:
+            await self._retry(lambda: self._mail.ask(passed.session_id, signal))
+        except RuntimeStopped:
+            raise
+        except GreenroomError:
+            return False
+        return True
 
     async def cancel(self, session_id: str, turn_id: str | None = None) -> bool:
         """Cancel a turn and the sub-agents below it, and say whether there was one."""

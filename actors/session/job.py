@@ -42,11 +42,19 @@ class Job:
     task: asyncio.Task[None]
 
     def __init__(
-        self, services: JobServices, cell: Cell, outbox: Outbox, state: SessionState, key: str
+        self,
+        services: JobServices,
+        cell: Cell,
+        outbox: Outbox,
+        refresh_jobs: Callable[[], None],
+        state: SessionState,
+        key: str,
     ) -> None:
         self.services = services
         self.cell = cell
         self.outbox = outbox
+        self.refresh_jobs = refresh_jobs
+        """Has the scheduler look at the current state again."""
         self.session_id = state.listing.id
         self.state = state
         self.turn = state.turn

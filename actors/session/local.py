@@ -22,7 +22,7 @@ from ..values.records import TurnResult
 from .actor import SessionActor
 from .agents import AgentRegistry
 from .job import JobServices
-from .mail import Ending, Reload, Watch
+from .mail import Ending, Reload, SignalWanted, Watch
 from .outbox import Batcher, Outbox
 from .publisher import Publisher
 from .settings import Settings
@@ -46,7 +46,7 @@ class LocalSessions:
     ) -> None:
         self.store = store
         self.waiters = TurnWaiters(store, agents, settings.read_only)
-        self.publisher = Publisher(bus, self.waiters)
+        self.publisher = Publisher(bus, self.waiters, self._tell_of_signal_wait)
         self.actors = Activations(
             self._constructor,
             lambda error: turns.Quarantine(f"its actor kept failing with {type(error).__name__}"),
@@ -77,12 +77,16 @@ class LocalSessions:
         if (services := self._services) is None:
             raise RuntimeStopped("the runtime is not running; use it with `async with`")
         outbox = Outbox(self.store, self.publisher, self._batcher)
-        waking = (self.store, self.waiters, self._alarm)
+        waking = (self.store, self.waiters, self._alarm, self.actors.put_away)
         return partial(SessionActor, session_id, outbox, services, *waking)
 
     async def _wake(self, session_id: str) -> None:
         with suppress(SessionNotFound, SessionDamaged):
             await self.ask(session_id, turns.Tick(), urgent=True)
+
+    def _tell_of_signal_wait(self, ancestor: str) -> None:
+        if cell := self.actors.get(ancestor):  # one that is asleep has no sub-agent running
+            cell.post(SignalWanted(), urgent=True)
 
     def _announce_restart(self, restarted: Restarted, session_id: str | None) -> None:
         now = self._settings.clock()

@@ -16,8 +16,11 @@ from greenroom.bus.subscriptions import LiveSubscription
 from ..rules.state import SessionState
 from ..values.records import TurnResult
 
-Ending = asyncio.Future[TurnResult | GreenroomError]
-"""Resolves when a turn ends. The answer to `Send` is the turn's id and, if it can, one of these."""
+Ending = asyncio.Future[TurnResult | GreenroomError | None]
+"""Resolves when a turn ends, or to None when it may sleep for long and is no longer followed.
+
+The answer to `Send` is the turn's id and, if the input is new, one of these.
+"""
 
 Watch = tuple[LiveSubscription, list[Event]]
 """A session's events from now on, and the deltas that it has published since its last message."""
@@ -29,12 +32,12 @@ class Inspect(Struct, frozen=True):
     read: Callable[[SessionState], object]
 
 
-class CompactNow(Struct, frozen=True):
-    """Answered with the stored summary, or None."""
-
-
 class Reload(Struct, frozen=True):
     """The journal was changed by someone other than the actor."""
+
+
+class SignalWanted(Struct, frozen=True):
+    """A session below this one has begun to wait for a signal."""
 
 
 class Mail(Protocol):

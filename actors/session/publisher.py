@@ -1,6 +1,6 @@
 """The port for publishing: tells the bus, and callers who wait, what sessions have done."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,12 +10,17 @@ from greenroom.kernel import SessionNotFound
 from ..values import events as ev
 from ..values.errors import SessionQuarantined
 from ..values.messages import Message
-from ..values.records import Approval, TurnResult
+from ..values.records import Approval, Question, TurnResult
 from .waiters import TurnWaiters
+
+_SHOWN_ABOVE = {Approval, ev.ApprovalResolved, Question, ev.QuestionResolved}
 
 
 class Publisher:
-    def __init__(self, bus: Bus, waiters: TurnWaiters) -> None:
+    def __init__(
+        self, bus: Bus, waiters: TurnWaiters, on_signal_wanted: Callable[[str], None]
+    ) -> None:
+        self._on_signal_wanted = on_signal_wanted
         self._bus = bus
         self.waiters = waiters
         self.deltas: dict[str, list[Event]] = {}
@@ -31,9 +36,14 @@ class Publisher:
             self.waiters.settle(session_id, event.turn_id or "", event.data)
             if (deltas := self.deltas.get(session_id)) and deltas[0].turn_id == event.turn_id:
                 del self.deltas[session_id]
-        elif kind in (Approval, ev.ApprovalResolved):
+        elif kind in _SHOWN_ABOVE:
             for ancestor in ancestors:
                 self._bus.show(ancestor, replace(event, seq=None))
+        elif kind is ev.StepWaiting and event.data.signal:
+            for ancestor in ancestors:
+                self._on_signal_wanted(ancestor)
+        elif kind is ev.RunSuspended:  # so that a handle which was dropped holds no memory
+            self.waiters.settle(session_id, event.turn_id or "", None)
         elif kind is ev.Quarantined:
             self.waiters.fail(session_id, SessionQuarantined.named(session_id, event.data.reason))
         elif kind is ev.Deleted:

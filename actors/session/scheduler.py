@@ -10,6 +10,7 @@ cancelled nor started again.
 
 import asyncio
 from collections.abc import Callable
+from typing import TypeVar
 
 from greenroom.bus import Event
 from greenroom.kernel import Cell, JournalError, LimitExceeded
@@ -17,13 +18,16 @@ from greenroom.kernel import Cell, JournalError, LimitExceeded
 from ..rules.calls import FinishTool
 from ..rules.decision import Command, Draft, InFlight
 from ..rules.record import Compact
-from ..rules.state import SessionState
+from ..rules.state import OpenCall, RunningTurn, SessionState
 from ..values.events import TurnReset
-from .background import ReportUsage, RunHooks, StopChild, WriteTitle
+from .background import FindSignalWait, PassSignal, ReportUsage, RunHooks, StopChild, WriteTitle
 from .job import Job, JobServices
 from .outbox import Outbox
+from .run_log import Offer, StoredLog
 from .step import StepJob
 from .tool_call import ToolCallJob
+
+J = TypeVar("J", bound=Job)
 
 
 class Scheduler:
@@ -35,6 +39,8 @@ class Scheduler:
         self.services = services
         self.cell = cell
         self.stopped = False
+        self.signals_checked_at = 0
+        """The `seq` at which a job last looked for a sub-agent that waits for a kept signal."""
         self._outbox = outbox
         self._on_change = on_change
         self._running: dict[str, Job] = {}
@@ -50,10 +56,14 @@ class Scheduler:
         if row.damage or row.quarantined:
             return wanted
         if turn and (bound := self.services.agents.find(row.agent)):
-            if not turn.calls:
-                wanted[state.last_message_id] = StepJob
+            if not (turn.calls or (turn.runs and turn.is_suspended(""))):
+                wanted[turn.after] = StepJob
             for call_id, call in turn.calls.items():
-                if call.approval is None:
+                if not turn.is_blocked(call):
+                    wanted[call_id] = ToolCallJob
+            for call_id, call in turn.run_calls.items():  # each waits for its run to give its tool
+                has_job = call_id in self._running or call_id in self._held
+                if not turn.is_blocked(call) and (has_job or self._offer_for(turn, call)):
                     wanted[call_id] = ToolCallJob
             if bound.agent.auto_title and not (row.title or row.ancestors or self._tried_title):
                 wanted["title"] = WriteTitle
@@ -63,7 +73,19 @@ class Scheduler:
             wanted["usage"] = ReportUsage
         for child in row.orphans:
             wanted[child] = StopChild
+        if state.passing:
+            wanted[state.passing[0].key] = PassSignal
+        elif state.signals and row.children and self._signals_to_check(row.seq):
+            wanted["signals"] = FindSignalWait
         return wanted
+
+    def _signals_to_check(self, seq: int) -> bool:
+        return "signals" in self._running or self.signals_checked_at != seq
+
+    def _offer_for(self, turn: RunningTurn, call: OpenCall) -> Offer | None:
+        assert call.step is not None
+        log = _log_of(self._running.get(call.step.run or turn.after))
+        return log.offers.get(call.step.key) if log else None
 
     def reconcile(self, state: SessionState, may_start: bool) -> None:
         """Cancel the jobs that `state` has no use for, and start those that it lacks."""
@@ -71,6 +93,8 @@ class Scheduler:
         for key, job in tuple(running.items()):
             if key in wanted:
                 job.state, job.turn = state, state.turn  # it may have been rebuilt
+                if log := getattr(job, "run_log", None):
+                    log.refresh()
             else:
                 del running[key]
                 job.task.cancel()
@@ -87,13 +111,21 @@ class Scheduler:
             if key in self._held:
                 self._held[key].still_wanted = True
             elif may_start and self._hooks is None and key not in running:
-                running[key] = self._start(kind(self.services, self.cell, self._outbox, state, key))
-                self._tried_title |= kind is WriteTitle
+                running[key] = job = self._start(self.make(kind, state, key))
+                if kind is WriteTitle:
+                    self._tried_title = True
+                elif kind is FindSignalWait:
+                    self.signals_checked_at = state.listing.seq
+                elif state.turn and key in state.turn.run_calls and isinstance(job, ToolCallJob):
+                    job.offer = self._offer_for(state.turn, state.turn.run_calls[key])
+
+    def make(self, kind: type[J], state: SessionState, key: str) -> J:
+        return kind(self.services, self.cell, self._outbox, self._on_change, state, key)
 
     def run_hooks(self, state: SessionState, events: list[Event]) -> None:
         """No new job starts until they are done."""
         if followed := [event for event in events if event.topic in self.services.hooks.topics]:
-            job = RunHooks(self.services, self.cell, self._outbox, state, "hooks")
+            job = self.make(RunHooks, state, "hooks")
             job.follow(followed, self._hooks)
             self._hooks = job
             job.task = self.cell.own(self._run_hooks(job))
@@ -143,7 +175,7 @@ class Scheduler:
         # A compaction stores its own usage, even if it comes too late.
         held = {k: r.job for k, r in self._held.items() if not isinstance(r.command, Compact)}
         jobs = self._running | held
-        step = jobs.get(state.last_message_id)
+        step = jobs.get(state.turn.after) if state.turn else None
         results = [job.result_so_far() for job in jobs.values() if isinstance(job, ToolCallJob)]
         return InFlight(step.draft() if isinstance(step, StepJob) else Draft(), results)
 
@@ -154,9 +186,19 @@ class Scheduler:
     def busy(self, tools_only: bool) -> bool:
         """Whether a stopping runtime should wait. A parent that waits for a child is not busy."""
         for job in self._running.values():
-            if job.runs_a_tool if isinstance(job, ToolCallJob) and job.running else not tools_only:
+            if log := _log_of(job):
+                busy = bool(log.running) or not (tools_only or log.is_idle)
+            elif isinstance(job, ToolCallJob) and job.running:
+                busy = job.runs_a_tool
+            else:
+                busy = not tools_only
+            if busy:
                 return True
         return self.holding or self._hooks is not None
+
+
+def _log_of(job: Job | None) -> StoredLog | None:
+    return getattr(job, "run_log", None)
 
 
 class _Report:

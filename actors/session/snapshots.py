@@ -63,7 +63,8 @@ class StateLoader:
         return msgspec.json.encode(_Snapshot(_VERSION, self._window(state), state))
 
     def _plan_snapshot(self, state: SessionState) -> None:
-        self.snapshot_due = state.listing.seq + max(_EVERY, 2 * len(state.context))
+        records = sum(len(run.records) for run in state.turn.runs.values()) if state.turn else 0
+        self.snapshot_due = state.listing.seq + max(_EVERY, 2 * len(state.context) + records // 2)
 
     def _decode(self, saved: bytes | None) -> SessionState | None:
         try:

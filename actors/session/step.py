@@ -12,6 +12,7 @@ from greenroom.kernel import well_formed
 
 from ..ports.agent import Agent, Compaction, Reply
 from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
+from ..ports.runs import RunLog
 from ..rules import record, turns
 from ..rules.decision import Command, Draft
 from ..rules.state import RunningTurn, SessionState
@@ -22,6 +23,7 @@ from ..values.messages import NO_USAGE, SUMMARY, Message, Part, Text, ToolCall, 
 from ..values.options import NO_OPTIONS, Budget
 from .job import Job
 from .meter import Meter, parts_of, storable
+from .run_log import StoredLog
 
 log = Log("greenroom.session")
 
@@ -34,13 +36,15 @@ def budgets_left(agent: Agent, state: SessionState, turn: RunningTurn) -> list[B
 class StepJob(Job):
     """Implements `Step`. Its key is the id of the last message that the step sees."""
 
+    run_log: StoredLog | None = None
     _meters: tuple[Meter, ...] = ()
 
     async def run(self) -> Command:
         assert self.turn is not None
         try:
-            self._prepare(self.turn)
-            self._check_limits(self.turn)
+            self.prepare(self.turn)
+            if "" not in self.turn.runs:  # or else this step began earlier, and is being replayed
+                self._check_limits(self.turn)
             result = await self._bound.loop.step(self)
             if isinstance(result, Reply):
                 return self._replied(result)
@@ -56,12 +60,14 @@ class StepJob(Job):
             reason = error.reason if isinstance(error, TurnFailed) else "model_error"
             return turns.FailStep(self.key, str(reason), well_formed(text), self.draft())
         finally:
+            if self.run_log:
+                self.run_log.closed, self.run_log = True, None
             for meter in self._meters:
                 meter.show = None  # ignores late deltas, and breaks a reference cycle
 
     def prepare_to_compact(self) -> None:
         """Take an idle session's whole context, or a busy one's up to its last round."""
-        self._prepare(None)
+        self.prepare(None)
         context = self.state.context
         end = last_rounds(context, 0, inf, estimate_tokens) if self.turn else len(context)
         self.messages = context[:end]
@@ -70,7 +76,7 @@ class StepJob(Job):
         result = await self._bound.loop.compact(self)
         return self._compacted(result, None) if result else None
 
-    def _prepare(self, turn: RunningTurn | None) -> None:
+    def prepare(self, turn: RunningTurn | None) -> None:
         state = self.state
         self._bound = bound = self.services.agents.get(state.listing.agent)
         self.agent = agent = bound.agent
@@ -129,6 +135,19 @@ class StepJob(Job):
         if not self._meters or self._meters[-1].model:
             self._meters += (Meter(self.services.agents, None, (), self._show),)
         self._meters[-1].text(text)
+
+    async def log(self) -> RunLog:
+        if self.run_log is None:
+            self.run_log = StoredLog(self, "", self.say, self._take_text)
+            await self.run_log.load()
+        return self.run_log
+
+    def _take_text(self) -> str:
+        if not self._meters:
+            return ""
+        said = [meter for meter in self._meters if meter.model is None]
+        self._meters = tuple(meter for meter in self._meters if meter.model)
+        return "".join(meter.shown().text for meter in said)
 
     def _show(self, data: ev.Live) -> None:
         self.show(data)

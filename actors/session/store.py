@@ -1,5 +1,7 @@
 """The port for reading sessions, be they stored or incognito. It wakes none of them."""
 
+from collections.abc import AsyncIterator
+
 from msgspec.structs import replace
 
 from greenroom.bus import Event
@@ -10,9 +12,12 @@ from greenroom.kernel.journal import Journal, MemoryJournal, Query
 from ..rules.listing import Listing
 from ..values import ids
 from ..values.errors import MessageNotFound, TurnNotFound
+from ..values.history import apply_edit
 from ..values.messages import Message
-from ..values.records import Approval
+from ..values.records import Approval, Question, Wait
 from .settings import Settings
+
+_PAGE = 1000
 
 
 class Store:
@@ -31,6 +36,22 @@ class Store:
         """Up to `query.limit` rows of each journal, in no order."""
         check_loop(self._settings.loop)
         return await self.journal.entries(query) + await self.incognito.entries(query)
+
+    async def latest(self, query: Query) -> list[Listing]:
+        """Up to `query.limit` rows, last updated first."""
+        rows = await self.rows(query)
+        rows.sort(key=lambda row: (row.updated_at, row.id), reverse=True)
+        return rows[: query.limit]
+
+    async def each_row(self, query: Query) -> AsyncIterator[Listing]:
+        """All the rows that match, last updated first, whatever `query.limit` is."""
+        query = replace(query, limit=_PAGE)
+        while True:
+            for row in (rows := await self.latest(query)):
+                yield row
+            if len(rows) < _PAGE:
+                return
+            query = replace(query, before=(rows[-1].updated_at, rows[-1].id))
 
     async def search(self, text: str, limit: int) -> list[Listing]:
         check_loop(self._settings.loop)
@@ -81,15 +102,34 @@ class Store:
             found += [event.data for event in page if isinstance(event.data, Message)]
             end = page[-1].seq
         await self.require_same(row)
-        return found[:last][::-1]
+        found = found[:last][::-1]
+        for place, message in enumerate(found):
+            if message.metadata:
+                apply_edit(found, place)
+        return found
 
-    async def approval_requests(self, query: Query, below: str | None = None) -> list[Event]:
-        """The pending `approval.requested` events of the matching sessions, oldest first."""
-        requests = []
-        for row in await self.rows(replace(query, flagged=True)):
+    async def requests(self, query: Query, *kinds: str, below: str | None = None) -> list[Event]:
+        """The events of the open approvals or questions in `query.limit` sessions, oldest first."""
+        now, places, sessions = self._settings.clock(), [], 0
+        async for row in self.each_row(replace(query, flagged=True)):
             if below is None or below == row.id or below in row.ancestors:
-                for seq, expiry in row.approvals.values():
-                    if expiry is None or expiry > self._settings.clock():
-                        requests.append(await self.event(row.id, seq))
-        found = [event for event in requests if event and isinstance(event.data, Approval)]
+                open_now = (w for w in row.waiting_for if w.until is None or w.until > now)
+                waits = [wait for wait in open_now if wait.kind in kinds]
+                places += [(row.id, _seq_of(row, wait)) for wait in waits]
+                if (sessions := sessions + bool(waits)) == query.limit:
+                    break
+        events = [await self.event(*place) for place in places]
+        found = [e for e in events if e and isinstance(e.data, (Approval, Question))]
         return sorted(found, key=lambda event: event.at)
+
+    async def sub_agents(self, row: Listing) -> list[Listing]:
+        """The sessions of the sub-agents that are running for a session, at any depth."""
+        found = [row]
+        for each in found:
+            rows = [await self.journal_of(id).entry(id) for id in each.children.values()]
+            found += filter(None, rows)
+        return found[1:]
+
+
+def _seq_of(row: Listing, wait: Wait) -> int | None:
+    return row.approvals[wait.name][0] if wait.kind == "approval" else ids.seq_of(wait.name)

@@ -28,23 +28,31 @@ from greenroom.kernel import (
 from ..ports.agent import Agent
 from ..ports.hooks import Deny
 from ..ports.tools import Context, Tool, ToolOutput
-from ..rules.calls import NEVER_RAN, NOT_ALLOWED, UNKNOWN, FinishTool, RequestApproval, StartTool
+from ..rules.calls import (
+    CANCELLED,
+    NOT_ALLOWED,
+    UNKNOWN,
+    FinishTool,
+    RequestApproval,
+    StartTool,
+    result_without_a_job,
+)
 from ..rules.decision import CallResult, Command
 from ..rules.state import RunningTurn
 from ..tools.functions import Raised
-from ..tools.runner import Invoke, TimedOut
+from ..tools.runner import Invoke, TimedOut, calling
 from ..values import events as ev
 from ..values import ids
 from ..values.errors import OutcomeUnknown, ToolError
-from ..values.messages import Image, Outcome
+from ..values.messages import Image, Outcome, ToolCall
 from ..values.options import TurnOptions
 from .agents import AgentTool
 from .job import Job
+from .run_log import Offer, StoredLog, parse_again
 from .step import budgets_left
 
 log = Log("greenroom.session")
 
-_CANCELLED = "Cancelled while running: the tool had started, and may have partly taken effect."
 _ABANDONED = "Outcome unknown: the tool had started, could not be stopped, and may still finish."
 
 
@@ -52,10 +60,15 @@ class ToolCallJob(Job):
     turn: RunningTurn
     running: Tool | None = None
 
+    offer: Offer | None = None
+    """Set by the scheduler, for a call that a run has made."""
+    run_log: StoredLog | None = None
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._open = self.turn.calls[self.key]
+        self._open = self.turn.calls.get(self.key) or self.turn.run_calls[self.key]
         self._again = self._open.started
+        self._as_found = replace(self._open)  # the state's own copy changes when the tool starts
         self._result: CallResult | None = None
 
     def result_so_far(self) -> CallResult:
@@ -63,17 +76,18 @@ class ToolCallJob(Job):
         if self._result:
             return self._result
         if self.running and self.running.interruptible:
-            return self._ended("cancelled", _CANCELLED)
-        if self.running:
-            return self._ended("unknown", _ABANDONED)
+            return self._ended("cancelled", CANCELLED)
         return (
-            self._ended("unknown", UNKNOWN) if self._again else self._ended("never_ran", NEVER_RAN)
+            self._ended("unknown", _ABANDONED)
+            if self.running
+            else result_without_a_job(self._as_found)
         )
 
     @property
     def runs_a_tool(self) -> bool:
-        """A sub-agent does not count: it goes on without this job, and can be joined again."""
-        return self.running is not None and not isinstance(self.running, AgentTool)
+        """A sub-agent or a durable tool does not count: another job can take it up again."""
+        tool = self.running
+        return tool is not None and not (tool.durable or isinstance(tool, AgentTool))
 
     def cut_short(self) -> CallResult:
         self._result = self.result_so_far()
@@ -84,29 +98,35 @@ class ToolCallJob(Job):
             outcome = await self._attempt()
         finally:
             self.running = None
+            if self.run_log:
+                self.run_log.closed, self.run_log = True, None
         if not isinstance(outcome, CallResult):
             return outcome
         self._result = outcome
+        if self.offer:
+            self.offer.before_result()
         return FinishTool(outcome)
 
     async def _attempt(self) -> CallResult | RequestApproval | None:
         opened, call, hooks = self._open, self._open.call, self.services.hooks
         bound = self.services.agents.get(self.state.listing.agent)
-        tool = bound.tools().get(call.name)
+        tool = self.offer.tool if self.offer else bound.tools().get(call.name)
+        if opened.durable:
+            return await self._run_durably(tool, opened.arguments)
         if self._again and not (tool and tool.idempotent):
             return self._ended("unknown", UNKNOWN)
         if tool is None:
             known = ", ".join(bound.tools()) or "none"
             return self._ended("never_ran", f"It never ran: there is no such tool. Tools: {known}")
-        if not (self._again or self.turn.allows(call.name)):
+        if not (self._again or self.turn.allows(opened)):
             return self._ended("denied", NOT_ALLOWED)
         if call.malformed is not None:
             problem = f"Invalid arguments, which must be one whole JSON object: {call.malformed}"
             return self._ended("error", problem)
 
-        arguments, checked = opened.arguments, opened.approved or self._again
-        if hooks.checks_calls and not checked:
-            verdict = await hooks.before_tool(call, self._call_context())
+        arguments, approved = opened.arguments, opened.approved or self._again
+        if hooks.checks_calls and not self._again and (opened.edited or not approved):
+            verdict = await hooks.before_tool(self._with(arguments), self._call_context())
             if isinstance(verdict, Deny):
                 return self._ended("denied", f"Denied, so the tool did not run: {verdict.reason}")
             arguments = verdict
@@ -114,13 +134,42 @@ class ToolCallJob(Job):
             parsed = tool.parse(isolated(arguments))
         except Exception as error:
             return self._failed(error)
-        repeat = not tool.idempotent and (call.name, arguments) in self.turn.unfinished
-        needs_approval = tool.approval and call.name not in self.state.always_allowed
-        if (repeat or needs_approval) and not checked:
-            return RequestApproval(call.id, arguments, repeat, bound.agent.approval_timeout)
+        if not approved:
+            # If records of this turn were lost, a run cannot know whether it has made this call.
+            unsure = opened.step is not None and self.turn.has_holes
+            repeat = not tool.idempotent and (
+                unsure or (call.name, arguments) in self.turn.unfinished
+            )
+            if repeat or (tool.approval and await self._needs_approval(tool, arguments)):
+                return RequestApproval(call.id, arguments, repeat, bound.agent.approval_timeout)
         if isinstance(tool, AgentTool):
             return await self._delegate(tool, parsed, arguments, bound.agent)
+        if tool.durable:
+            started = await self._start(tool, arguments, None)
+            return await self._run_durably(tool, arguments) if started else None
         return await self._invoke(tool, parsed, arguments)
+
+    def _with(self, arguments: dict[str, Any]) -> ToolCall:
+        return replace(self._open.call, arguments=arguments)
+
+    async def _needs_approval(self, tool: Tool, arguments: dict[str, Any]) -> bool:
+        if tool.name in self.state.always_allowed:
+            return False
+        call, ask = self._with(arguments), self.services.hooks.needs_approval
+        return not callable(tool.approval) or await ask(tool, call, self._call_context())
+
+    async def _run_durably(self, tool: Tool | None, arguments: dict[str, Any]) -> CallResult:
+        self.run_log = run_log = StoredLog(self, self.key, self._progress)
+        await run_log.load()
+        tool, parsed = await parse_again(tool, replace(self._open, arguments=arguments), run_log)
+        self.running, context = tool, self._call_context()
+        token = calling.set(Invoke(tool, parsed, context))
+        try:
+            return self._returned(await tool.run_durably(parsed, context, run_log))
+        except (Exception, SystemExit) as error:
+            return self._failed(error)
+        finally:
+            calling.reset(token)
 
     async def _invoke(self, tool: Tool, parsed: Any, arguments: Any) -> CallResult | None:
         runner = await self.services.tools.get(tool)
@@ -138,7 +187,7 @@ class ToolCallJob(Job):
             case Raised(error):
                 return self._failed(error)
             case TimedOut(stopped=True):
-                return self._ended("cancelled", f"Timed out after {tool.timeout} s. {_CANCELLED}")
+                return self._ended("cancelled", f"Timed out after {tool.timeout} s. {CANCELLED}")
             case TimedOut():
                 return self._ended("unknown", f"Timed out after {tool.timeout} s. {_ABANDONED}")
             case value:
@@ -160,14 +209,17 @@ class ToolCallJob(Job):
         except GreenroomError as error:
             return self._failed(error)
         if result.status == "completed":
-            return self._returned(result.text)
-        why = result.error or result.reason
-        return self._ended("error", f"The agent's turn was {result.status}: {why}")
+            return self._with_value(self._ended("ok", result.text), result)
+        text = f"The agent's turn was {result.status}: {result.error or result.reason}"
+        failure = ev.StepError("error", text, {"reason": result.reason})
+        return replace(self._ended("error", text), error=failure)
 
     async def _start(self, tool: Tool, arguments: dict[str, Any], child: str | None) -> bool:
         """Store `tool.started`. False if the call was closed, or is left to the next runtime."""
         settings, started = self.services.settings, (self.key, self._open.call.name, arguments)
-        store = partial(self._store, StartTool(ev.ToolStarted(*started, child), self._again))
+        store = partial(
+            self._store, StartTool(ev.ToolStarted(*started, child, tool.durable), self._again)
+        )
         if settings.working and await settings.retry_until_stored(store):
             self.running = tool
         return self.running is not None
@@ -203,14 +255,28 @@ class ToolCallJob(Job):
             outcome: Outcome = "error" if output.error else "ok"
             ended = self._ended("unknown" if output.unfinished else outcome, output.text)
             if not (output.images or output.commands or output.files):
-                return ended
+                return self._with_value(ended, value) if self.offer else ended
             images = tuple(Image(bytes(i.data), well_formed(i.media_type)) for i in output.images)
             limits = self.services.settings.limits
             limits.check_size(sum(len(i.data) for i in images), "its images", limits.message_bytes)
             commands, files = _texts(output.commands), _texts(output.files)
         except Exception as error:
             return self._ended("error", f"The tool ran, but its result is unusable: {error}")
-        return replace(ended, images=images, commands=commands, files=files)
+        return self._with_value(
+            replace(ended, images=images, commands=commands, files=files), value
+        )
+
+    def _with_value(self, ended: CallResult, value: object) -> CallResult:
+        """A run gets the whole value, where a model gets text that may be cut."""
+        if self.offer is None or ended.outcome != "ok":
+            return ended
+        try:
+            return replace(ended, value=self.offer.dump(value))
+        except GreenroomError as error:
+            details = {"too_large": isinstance(error, LimitExceeded)}
+            return replace(
+                ended, error=ev.StepError("unstorable", f"the tool ran, but {error}", details)
+            )
 
     def _failed(self, error: BaseException) -> CallResult:
         if isinstance(error, GreenroomError):

@@ -49,7 +49,9 @@ class TurnWaiters:
         turns[turn_id] = [*(e for e in others if not e.done()), ending] if others else [ending]
         return ending
 
-    def settle(self, session_id: str, turn_id: str, outcome: TurnResult | GreenroomError) -> None:
+    def settle(
+        self, session_id: str, turn_id: str, outcome: TurnResult | GreenroomError | None
+    ) -> None:
         if turns := self._open.get(session_id):
             for ending in turns.pop(turn_id, ()):
                 answer(ending, _own_copy(outcome) if isinstance(outcome, TurnResult) else outcome)
@@ -63,7 +65,7 @@ class TurnWaiters:
                 self.settle(each, turn_id, error)
 
     async def wait(self, session_id: str, turn_id: str, ending: Ending | None) -> TurnResult:
-        if ending is None:
+        while ending is None or (outcome := await ending) is None:
             while self._read_only:
                 if stored := await self._stored_result(session_id, turn_id):
                     return stored
@@ -74,7 +76,6 @@ class TurnWaiters:
                     self.settle(session_id, turn_id, stored)
             except GreenroomError as error:
                 self.settle(session_id, turn_id, error)
-        outcome = await ending
         if isinstance(outcome, GreenroomError):
             raise outcome.with_traceback(None)
         return outcome

@@ -6,7 +6,8 @@ from typing import Any, Literal, Unpack, overload
 
 from greenroom.bus import InvalidArgument
 
-from .functions import BlockingTool, FunctionTool, MethodTool, ToolOptions
+from ..ports.tools import DurableContext
+from .functions import BlockingTool, DurableTool, FunctionTool, MethodTool, ToolOptions
 from .signature import Signature
 
 _THREADS = 8
@@ -38,11 +39,15 @@ def tool(
     """Make a tool of a function, or of a method of a `pykka.ThreadingActor`.
 
     Args:
-        approval: Each call waits for `session.approve`.
+        approval: Whether a call waits for `session.approve`: a bool, or a function of the
+            `ToolCall` and the `Context`.
         idempotent: A call whose outcome a crash has hidden is simply made again.
         timeout: Seconds that a call may run; 300 unless given, and None for no limit.
         concurrency: Calls that may run at once; 8 for a blocking function unless given.
         isolation: "process" runs each call in a supervised worker process.
+
+    Raises:
+        InvalidArgument: The function has no JSON Schema, or an option does not suit it.
     """
 
     def make(function: Callable[..., Any]) -> FunctionTool:
@@ -56,6 +61,13 @@ def tool(
         is_async = inspect.iscoroutinefunction(function)
         if isolation not in (None, "process"):
             raise InvalidArgument(f"isolation is 'process' or None, not {isolation!r}")
+        if issubclass(signature.context_type, DurableContext):
+            if signature.is_method or isolation or not is_async or options.keys() - {"approval"}:
+                raise InvalidArgument(
+                    f"{function.__qualname__} takes a Run, so it must be an async function with "
+                    "no timeout, concurrency, idempotent or isolation; its steps can have a timeout"
+                )
+            return DurableTool(function, signature, **ToolOptions(timeout=None) | options)
         if signature.is_method:
             if is_async or isolation:
                 raise InvalidArgument(f"{function.__qualname__} must be a plain blocking method")

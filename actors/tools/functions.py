@@ -15,12 +15,13 @@ from pykka.messages import ProxyCall
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Cell, Child
 
-from ..ports.tools import Context, Tool
+from ..ports.runs import RunLog
+from ..ports.tools import Context, DurableContext, NeedsApproval, Tool
 from .signature import Signature
 
 
 class ToolOptions(TypedDict, total=False):
-    approval: bool
+    approval: NeedsApproval
     idempotent: bool
     timeout: float | None
     concurrency: int
@@ -41,6 +42,7 @@ class FunctionTool(Tool):
         super().__init__(signature.spec, **options)
         self.function = function
         self.signature = signature
+        self.returns = signature.returns
         self.__doc__ = function.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,6 +53,20 @@ class FunctionTool(Tool):
 
     async def run(self, arguments: Any, context: Context[Any]) -> object:
         return await self.function(**self.signature.with_context(arguments, context))
+
+
+class DurableTool(FunctionTool):
+    """An async function that takes a `Run`."""
+
+    durable = True
+
+    async def run_durably(self, arguments: Any, context: Context[Any], log: RunLog) -> object:
+        def call(run: Context[Any]) -> Any:
+            return self.function(**self.signature.with_context(arguments, run))
+
+        kind = self.signature.context_type
+        assert issubclass(kind, DurableContext)
+        return await kind.execute(call, context, log)
 
 
 class FunctionWorker(pykka.ThreadingActor):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from greenroom.bus.copying import isolated
 from greenroom.kernel import Limits, answer
 
 from ..ports.hooks import Deny, Hook, Point, Rewrite
-from ..ports.tools import Context
+from ..ports.tools import Context, Tool
 from ..values import events as ev
 from ..values.messages import ToolCall
 from ..values.records import Closing, Restoration, TurnResult
@@ -98,6 +99,7 @@ class Hooks:
             self._at.setdefault(hook.point, []).append(_Caller(hook))
         self.topics = {topic for topic, point in _POINT_OF.items() if point in self._at}
         """The topics that some hook follows."""
+        self._approvers: WeakKeyDictionary[Tool, _Caller] = WeakKeyDictionary()
         self.checks_calls = "before_tool" in self._at
 
     async def notify(self, event: Event, context: Context[Any]) -> None:
@@ -126,6 +128,16 @@ class Hooks:
                 _log_failure(caller.hook, context, error)
                 return Deny(f"the hook {caller.hook.name} failed with {type(error).__name__}")
         return call.arguments
+
+    async def needs_approval(self, tool: Tool, call: ToolCall, context: Context[Any]) -> bool:
+        """Ask a tool's `approval` function, as a hook is asked. If it fails, a person decides."""
+        assert callable(tool.approval)
+        caller = self._approvers.setdefault(tool, _Caller(Hook("before_tool", tool.approval)))
+        try:
+            return bool(await caller.call(call, context))
+        except (Exception, SystemExit) as error:
+            _log_failure(caller.hook, context, error)
+            return True
 
 
 def _log_failure(hook: Hook, context: Context[Any], error: BaseException) -> None:

@@ -11,18 +11,7 @@ from greenroom.bus import InvalidArgument
 from ..ports.model import ToolSpec
 from ..ports.tools import Context
 from ..values.errors import ToolError
-
-
-def json_schema(kind: Any) -> dict[str, Any]:
-    """The schema of a type, with its own definition at the top, where providers want it."""
-    schema = msgspec.json.schema(kind)
-    if (reference := schema.pop("$ref", None)) is None:
-        return schema
-    definitions, name = schema["$defs"], reference.rpartition("/")[2]
-    top = {key: value for key, value in definitions[name].items() if key != "title"}
-    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
-        del definitions[name]
-    return top | schema if definitions else top
+from ..values.types import codec_for
 
 
 class Signature:
@@ -36,15 +25,17 @@ class Signature:
         if self.is_method:
             del parameters["self"]
         self.context_name: str | None = None
+        self.context_type: type[Context[Any]] = Context
         fields: list[Any] = []
         try:
             hints = get_type_hints(function, include_extras=True)
+            self.returns = hints.get("return", Any)
             for key, parameter in parameters.items():
                 hint = hints.get(key, Any)
                 if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                     raise TypeError(f"a model cannot pass `{parameter}` by name")
-                if (get_origin(hint) or hint) is Context:
-                    self.context_name = key
+                if inspect.isclass(kind := get_origin(hint) or hint) and issubclass(kind, Context):
+                    self.context_name, self.context_type = key, kind
                 elif parameter.default is parameter.empty:
                     fields.append((key, hint))
                 else:
@@ -52,7 +43,7 @@ class Signature:
             self._arguments = msgspec.defstruct(
                 f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True
             )
-            schema = json_schema(self._arguments)
+            schema = codec_for(self._arguments).schema()
         except (TypeError, NameError) as error:
             raise InvalidArgument(f"tool {name!r} has no JSON schema: {error}") from error
         doc = parse(inspect.getdoc(function) or "")

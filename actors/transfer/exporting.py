@@ -13,7 +13,7 @@ from greenroom.kernel.journal.record import version_of
 from ..rules.listing import Listing
 from ..session.store import Store
 from ..values import events as ev
-from ..values.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from ..values.messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult
 from ..values.records import ExportFormat
 
 # JSON allows these in a string, but many readers would end the line at them.
@@ -70,6 +70,9 @@ def _section(event: Event) -> str:
 
 
 def _blocks(message: Message) -> Iterator[str]:
+    if message.result and EDITED in message.metadata:
+        yield "Approved with other arguments:"
+        yield _fenced(_json(message.metadata[EDITED]), "json")
     for part in message.parts:
         match part:
             case Text(text) if text:
@@ -79,10 +82,13 @@ def _blocks(message: Message) -> Iterator[str]:
             case Image(data, media_type):
                 yield f"*({media_type}, {len(data):,} bytes)*"
             case ToolCall(name, arguments, malformed=malformed):
-                written = msgspec.json.format(msgspec.json.encode(arguments)).decode()
-                yield f"Calls `{name}`:\n\n{_fenced(malformed or written, 'json')}"
+                yield f"Calls `{name}`:\n\n{_fenced(malformed or _json(arguments), 'json')}"
             case ToolResult(text=text):
                 yield _fenced(text, "text")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 def _fenced(text: str, language: str) -> str:

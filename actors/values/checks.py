@@ -1,7 +1,7 @@
 """Checks what callers pass in, so that a command holds only what the journal can store."""
 
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -11,6 +11,7 @@ from greenroom.kernel import Limits
 
 from .events import SessionUpdated
 from .records import Todo
+from .types import codec_for
 
 T = TypeVar("T")
 
@@ -21,6 +22,11 @@ def name(limits: Limits, value: object, what: str) -> str:
     if not (text := limits.text(value, what, _NAME_BYTES)):
         raise InvalidArgument(f"{what} cannot be empty")
     return text
+
+
+def json(limits: Limits, value: object, what: str) -> Any:
+    """A value of any type that `codec_for` knows, as it will read back from the journal."""
+    return limits.json(codec_for(Any).dump(value), what)
 
 
 def update(limits: Limits, **given: object) -> SessionUpdated:

@@ -43,6 +43,10 @@ class ApprovalNotFound(GreenroomError):
     """No such approval is pending: it was answered, it expired, or it never existed."""
 
 
+class QuestionNotFound(GreenroomError):
+    """No such question is open: it was answered, it expired, or it never existed."""
+
+
 class TurnTimeout(GreenroomError, TimeoutError):
     """The wait for a turn ran out. The turn goes on."""
 
@@ -53,6 +57,10 @@ class ToolError(GreenroomError):
 
 class OutcomeUnknown(ToolError):
     """Raise it in a tool that cannot tell if it took effect. A repeat will need approval."""
+
+
+class CallDenied(ToolError):
+    """A person, an expiry, a hook or the turn's options denied a call, so the tool did not run."""
 
 
 class TurnFailed(GreenroomError):

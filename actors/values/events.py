@@ -5,7 +5,7 @@ version 1 must not pass over, give its struct the property `needs_version_2`.
 """
 
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -14,9 +14,12 @@ from greenroom.kernel import Restarted
 from greenroom.kernel.journal import LOST as LOST
 from greenroom.kernel.journal import Deleted as Deleted
 
-from .messages import NO_USAGE, Image, Message, Outcome, Usage
+from .messages import NO_USAGE, Image, Message, Outcome, ToolCall, Usage
 from .options import NO_OPTIONS, TurnOptions, WhenBusy
-from .records import Approval, Closing, MemoryEntry, Restoration, Todo, TurnResult
+from .records import Approval, Closing, MemoryEntry, Question, Restoration, Todo, TurnResult
+from .records import StepRef as StepRef
+
+WaitOutcome = Literal["answered", "expired", "withdrawn"]
 
 
 class Fact(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -94,16 +97,29 @@ class InputAccepted(Fact, frozen=True):
     images: tuple[Image, ...] = ()
     narrowed: TurnOptions | None = None
     """The running turn's options from here on, if this input steers it and has narrowed them."""
+    cron: str | None = None
+    """It is a schedule: it never runs itself, and adds an input each time that it is due."""
+    zone: str | None = None
+    schedule: str | None = None
+    """The schedule that added it."""
 
     @property
     def needs_version_2(self) -> bool:
-        return self.narrowed is not None
+        return self.narrowed is not None or self.cron is not None
 
 
 class InputDue(Fact, frozen=True):
     """A timer has joined the queue."""
 
     topic = "input.due"
+
+
+class ScheduleFired(Fact, frozen=True):
+    """The event's `turn_id` is the schedule's."""
+
+    topic = "schedule.fired"
+
+    next_at: datetime
 
 
 class TurnStarted(Fact, frozen=True):
@@ -130,6 +146,12 @@ class ToolStarted(Fact, frozen=True):
     arguments: dict[str, Any]
     child: str | None = None
     """The session of a sub-agent."""
+    durable: bool = False
+    """The tool is a run, which is replayed after a crash."""
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.durable
 
 
 class ToolFinished(Fact, frozen=True):
@@ -153,6 +175,12 @@ class ApprovalResolved(Fact, frozen=True):
     by: str | None = None
     reason: str | None = None
     always: bool = False
+    arguments: dict[str, Any] | None = None
+    """What to run the call with, in place of the arguments that were shown."""
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.arguments is not None
 
 
 class ContextCompacted(Fact, frozen=True):
@@ -180,6 +208,107 @@ class UsageReported(Fact, frozen=True):
 class ChildStopped(Fact, frozen=True):
     topic = "child.stopped"
     session_id: str
+
+
+class StepError(Struct, frozen=True, gc=False, omit_defaults=True):
+    kind: str
+    """`raised`, `unstorable`, a call's outcome, or a wait's: `expired` or `withdrawn`."""
+    message: str = ""
+    details: dict[str, Any] = {}
+
+
+class StepFinished(Fact, frozen=True):
+    """A record: the result of a run's step, call or wait."""
+
+    topic = "step.finished"
+
+    step: StepRef
+    at: datetime
+    value: Any = None
+    error: StepError | None = None
+
+
+class StepWaiting(Fact, frozen=True):
+    """A run waits for a signal, or without one sleeps."""
+
+    topic = "step.waiting"
+
+    step: StepRef
+    signal: str | None = None
+    expires_at: datetime | None = None
+
+
+class StepCalled(Fact, frozen=True):
+    """A run has made a tool call."""
+
+    topic = "step.called"
+
+    step: StepRef
+    call: ToolCall
+
+
+class QuestionResolved(Fact, frozen=True):
+    """Any answer is the value of the `step.finished` that follows."""
+
+    topic = "question.resolved"
+
+    id: str
+    outcome: WaitOutcome
+    by: str | None = None
+
+
+class RunSuspended(Fact, frozen=True):
+    topic = "run.suspended"
+
+    run: str = ""
+
+
+class RunHeld(Fact, frozen=True):
+    """The code does not fit the run's records."""
+
+    topic = "run.held"
+
+    run: str
+    problem: str
+
+
+class RunResumed(Fact, frozen=True):
+    topic = "run.resumed"
+
+    run: str = ""
+
+
+class SignalReceived(Fact, frozen=True):
+    topic = "signal.received"
+
+    name: str
+    value: Any = None
+    key: str | None = None
+    returned: StepRef | None = None
+    """It is not new: this wait had been given it, and was withdrawn before it read it."""
+
+    @property
+    def index_key(self) -> str | None:
+        """What the journal finds it by. It shares an index with the keys of inputs."""
+        return self.key and f"\x1fsignal\x1f{self.name}\x1f{self.key}"
+
+
+class SignalPassed(Fact, frozen=True):
+    """The oldest kept signal of this name is on its way to a sub-agent."""
+
+    topic = "signal.passed"
+
+    name: str
+    session_id: str
+    key: str
+
+
+class SignalDelivered(Fact, frozen=True):
+    """The passed signal has arrived, or else is kept here again."""
+
+    topic = "signal.delivered"
+
+    arrived: bool
 
 
 class Delta(Live, frozen=True):
@@ -214,5 +343,7 @@ def _topics(*bases: type) -> dict[str, type]:
 
 
 LIVE = _topics(Live, Restarted)
-STORED = _topics(Fact, Message, Approval, Closing, MemoryEntry, Restoration, TurnResult, Deleted)
+STORED = _topics(
+    Fact, Message, Approval, Question, Closing, MemoryEntry, Restoration, TurnResult, Deleted
+)
 TOPIC_OF = {kind: topic for topic, kind in (STORED | LIVE).items()}

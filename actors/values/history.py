@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from math import inf
 
 import msgspec
+from msgspec.structs import replace
 
-from .messages import Image, Message, Reasoning, Text, ToolResult, estimate_tokens
+from .messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult, estimate_tokens
 
 _BYTES_A_MESSAGE = 400
 
@@ -79,6 +80,22 @@ def window(
     if request := next((message for message in earlier if message.role == "user"), None):
         pinned.append(request)
     return pinned + messages[start_beside(pinned) :]
+
+
+def apply_edit(messages: list[Message], place: int) -> None:
+    """If the result at `place` is of an edited call, give that call the arguments that it had."""
+    result = messages[place]
+    if not (result.call_id and isinstance(edited := result.metadata.get(EDITED), dict)):
+        return
+    while place > 0 and messages[place].role == "tool":
+        place -= 1
+    parts = [
+        replace(part, arguments=edited)
+        if isinstance(part, ToolCall) and part.id == result.call_id
+        else part
+        for part in messages[place].parts
+    ]
+    messages[place] = replace(messages[place], parts=tuple(parts))
 
 
 def paired(messages: Sequence[Message]) -> Iterator[Message]:

@@ -22,6 +22,10 @@ Speaker = Literal["system", "user", "assistant"]
 
 SUMMARY = "greenroom.summary"
 """The metadata key that marks a summary message."""
+INTERIM = "greenroom.interim"
+"""The metadata key that marks a message which a run added while its step went on."""
+EDITED = "greenroom.edited"
+"""The metadata key under which a result has its call's arguments, if an approval edited them."""
 
 Outcome = Literal["ok", "error", "denied", "never_ran", "cancelled", "unknown"]
 """How a tool call ended. `cancelled` and `unknown` both mean that it had started."""

@@ -43,12 +43,48 @@ class Approval(Struct, frozen=True):
     expires_at: datetime | None = None
 
 
+class StepRef(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One step of one run."""
+
+    key: str
+    name: str = ""
+    run: str = ""
+    """The call of the durable tool that it belongs to, or "" for the loop's own run."""
+
+
+class Question(Struct, frozen=True):
+    """A question that waits for an answer: the data of `question.asked`."""
+
+    topic: ClassVar[str] = "question.asked"
+
+    id: str
+    session_id: str
+    prompt: str
+    schema: dict[str, Any]
+    """The JSON Schema of an answer."""
+    role: str = "approve"
+    """Who it is for: `chat` for the person in the conversation, `approve` for an operator."""
+    expires_at: datetime | None = None
+    step: StepRef | None = None
+
+
+class Wait(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Something that a turn is waiting for."""
+
+    kind: Literal["approval", "question", "signal", "sleep"]
+    name: str = ""
+    """The call's id, the question's id, or the signal's name."""
+    until: datetime | None = None
+
+
 class Timer(Struct, frozen=True):
-    """An input that queues at `at`."""
+    """An input that queues at `at`. With `cron` it is a schedule, which repeats."""
 
     turn_id: str
     at: datetime
     text: str
+    cron: str | None = None
+    zone: str | None = None
 
 
 class Todo(Struct, frozen=True):
@@ -95,6 +131,7 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     updated_at: datetime
     seq: int
     """Of its last event."""
+    waiting_for: tuple[Wait, ...] = ()
 
     @property
     def prompt_tokens(self) -> int:
@@ -136,7 +173,9 @@ class Status(Struct, frozen=True, kw_only=True):
     turn_id: str | None
     """The running turn."""
     problem: str | None
-    """Why the session cannot run turns: quarantine, damage or a missing agent."""
+    """Why the session cannot run turns: quarantine, damage, a missing agent or changed code."""
+    waiting_for: tuple[Wait, ...] = ()
+    """What the running turn and its sub-agents are waiting for."""
 
 
 class Git(Struct, frozen=True):

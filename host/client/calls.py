@@ -29,6 +29,8 @@ class Route(Struct, frozen=True):
     """The type of the reply, or of a stream's items."""
     repeatable: bool
     """Running it a second time does no more than the first did."""
+    keyed: bool = False
+    """Its `key` field is stored. `Idempotency-Key` stands in for it, and no reply is kept."""
 
     @property
     def has_body(self) -> bool:
@@ -77,7 +79,7 @@ TABLE: list[type[Request]] = []
 
 
 def route(
-    line: str, status: int = 200, *, repeatable: bool = True, reply: Any = None
+    line: str, status: int = 200, *, repeatable: bool = True, keyed: bool = False, reply: Any = None
 ) -> Callable[[Q], Q]:
     """Enter a request in the table, at a `line` such as "GET /v1/agents".
 
@@ -87,7 +89,9 @@ def route(
     def enter(kind: Q) -> Q:
         method, path = line.split()
         gives = reply or get_args(vars(kind)["__orig_bases__"][0])[0]
-        kind.route = Route(method, path, 204 if gives is type(None) else status, gives, repeatable)
+        kind.route = Route(
+            method, path, 204 if gives is type(None) else status, gives, repeatable, keyed
+        )
         TABLE.append(kind)
         return kind
 

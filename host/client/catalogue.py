@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from greenroom.actors import Agent, Approval, Page, Restoration
+from greenroom.actors import Agent, Approval, Page, Question, Restoration
 from greenroom.actors.transfer.importing import read_file
 from greenroom.kernel import SessionExists, SessionNotFound, well_formed
 
@@ -85,6 +85,9 @@ class RemoteSessions:
 
     async def approvals(self, *, limit: int = 1000) -> list[Approval]:
         return await self._call(calls.AllApprovals(limit))
+
+    async def questions(self, *, limit: int = 1000) -> list[Question]:
+        return await self._call(calls.AllQuestions(limit))
 
     async def shared(self, name: str) -> RemoteSession:
         return handle(self._caller, (await self._call(calls.Share(name))).id)

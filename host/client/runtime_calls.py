@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from greenroom.actors import Approval, Restoration, SessionInfo
+from greenroom.actors import Approval, Question, Restoration, SessionInfo
 from greenroom.actors.ports.session import Count
 from greenroom.bus import GAP, Event, InvalidArgument, Pattern, Start
 from greenroom.kernel import Node
@@ -118,6 +118,16 @@ class AllApprovals(Call[list[Approval]], frozen=True):
 
     async def run(self, runtime: Runtime) -> list[Approval]:
         return await runtime.sessions.approvals(limit=self.limit)
+
+
+@route("GET /v1/questions")
+class AllQuestions(Call[list[Question]], frozen=True):
+    """List the open questions, in up to `limit` sessions."""
+
+    limit: int = 1000
+
+    async def run(self, runtime: Runtime) -> list[Question]:
+        return await runtime.sessions.questions(limit=self.limit)
 
 
 @route("PUT /v1/shared/{name}")

@@ -59,8 +59,15 @@ class RemoteSession(SessionCalls):
     async def wait_idle(self, timeout: float | None = None) -> None:
         await poll(self._caller, lambda seconds: calls.WaitIdle(self.id, seconds), timeout)
 
-    async def approve(self, call_id: str, by: str | None = None, *, always: bool = False) -> None:
-        await self._call(calls.Resolve(self.id, call_id, True, by, always=always))
+    async def approve(
+        self,
+        call_id: str,
+        by: str | None = None,
+        *,
+        always: bool = False,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        await self._call(calls.Resolve(self.id, call_id, True, by, "", always, arguments))
 
     async def deny(self, call_id: str, reason: str = "", by: str | None = None) -> None:
         await self._call(calls.Resolve(self.id, call_id, False, by, reason))

@@ -41,7 +41,9 @@ class OnSession(Call[R_co], frozen=True):
         raise NotImplementedError
 
 
-def _request_for(call: Callable[..., Any], line: str, status: int, repeatable: bool) -> Any:
+def _request_for(
+    call: Callable[..., Any], line: str, status: int, repeatable: bool, keyed: bool
+) -> Any:
     """The request whose fields are a declared call's parameters."""
     hints, (method, _, path) = get_type_hints(call, include_extras=True), line.partition(" ")
     _, *parameters = inspect.signature(call).parameters.values()
@@ -59,7 +61,9 @@ def _request_for(call: Callable[..., Any], line: str, status: int, repeatable: b
     name = ("Get" if method == "GET" else "") + call.__name__.title().replace("_", "")
     namespace = {"on": on, "__doc__": (call.__doc__ or "").partition("\n")[0]}
     kind = defstruct(name, fields, bases=(OnSession,), namespace=namespace, kw_only=True)
-    enter = route(f"{method} {AT}{path}", status, repeatable=repeatable, reply=hints["return"])
+    enter = route(
+        f"{method} {AT}{path}", status, repeatable=repeatable, keyed=keyed, reply=hints["return"]
+    )
     return enter(kind)  # type: ignore[type-var]
 
 
@@ -77,7 +81,7 @@ class Delete(OnSession[None], frozen=True):
         await runtime.sessions.delete(self.session_id)
 
 
-@route(f"POST {AT}/turns", 202)
+@route(f"POST {AT}/turns", 202, keyed=True)
 class Send(OnSession[TurnId], frozen=True):
     """Store an input, to run now, at the time `at`, or after `delay` seconds."""
 
@@ -190,17 +194,22 @@ class SessionEvents(Stream[Event], frozen=True):
 
 @route(f"POST {AT}/approvals/{{call_id}}")
 class Resolve(OnSession[None], frozen=True):
-    """Approve a call, or deny it with a `reason`."""
+    """Approve a call, with any edited `arguments`, or deny it with a `reason`."""
 
     call_id: str
     approved: bool
     by: str | None = None
     reason: str = ""
     always: bool = False
+    arguments: Mapping[str, Any] | None = None
 
     async def on(self, session: Session) -> None:
         if self.approved:
-            await session.approve(self.call_id, self.by, always=self.always)
+            await session.approve(
+                self.call_id, self.by, always=self.always, arguments=self.arguments
+            )
+        elif self.arguments is not None:
+            raise InvalidArgument("a denial takes no arguments")
         else:
             await session.deny(self.call_id, self.reason, self.by)
 

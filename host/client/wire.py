@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from greenroom.actors import codec_for
 from greenroom.actors import events as ev
 from greenroom.bus import GAP, Event, Gap, GreenroomError, InvalidArgument
 from greenroom.kernel import well_formed
@@ -61,7 +62,7 @@ def write_request(request: Request) -> tuple[str, bytes | None]:
     """The path with its query, and the body."""
     route = request.route
     try:
-        fields = msgspec.to_builtins(request, enc_hook=_as_dict, str_keys=True)
+        fields = msgspec.to_builtins(request, enc_hook=_as_json, str_keys=True)
         path = route.path.format_map({n: _segment(n, fields.pop(n)) for n in route.path_fields})
         if route.has_body:
             return path, _json(fields)
@@ -147,10 +148,12 @@ def _segment(name: str, value: object) -> str:
     return f"~{value}" if _DOTS.fullmatch(value) else quote(value, safe="")
 
 
-def _as_dict(value: object) -> dict[Any, Any]:
-    if not isinstance(value, Mapping):
+def _as_json(value: object) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (dumped := codec_for(Any).dump(value)) is value:
         raise TypeError(f"{type(value).__name__} is not JSON")
-    return dict(value)
+    return dumped
 
 
 def _json(value: object) -> bytes:

@@ -9,6 +9,7 @@ STATUS: dict[type[bus.GreenroomError], int] = {
     actors.AgentNotFound: 404,
     actors.ApprovalNotFound: 404,
     actors.MessageNotFound: 404,
+    actors.QuestionNotFound: 404,
     actors.TurnNotFound: 404,
     actors.TurnTimeout: 408,
     kernel.SessionExists: 409,

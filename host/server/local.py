@@ -11,7 +11,6 @@ from greenroom.actors import KeyConflict
 from greenroom.client import Batches, Call, ReplyLost, Stream
 from greenroom.client.calls import R
 from greenroom.client.runtime_calls import Acknowledge, Consume, GetMetrics
-from greenroom.client.session_calls import Send
 from greenroom.runtime import Runtime
 
 from .consumers import Consumers
@@ -24,8 +23,8 @@ _KEPT_SECONDS = 120.0
 class Local:
     """A `Link` to a runtime on this event loop.
 
-    The key of a `Send` is stored with its input. For any other call that changes something, the
-    reply is kept in memory for a while, so that a caller who lost it can ask again.
+    The key of an input or a signal is stored with it. For any other call that changes something,
+    the reply is kept in memory for a while, so that a caller who lost it can ask again.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -41,9 +40,9 @@ class Local:
                 return cast(R, self._metrics.render())
             case Acknowledge():
                 return cast(R, await self._consumers.acknowledge(call))
-            case Send(key=None):
-                return cast(R, await replace(call, key=key).run(self._runtime))
-        if key is None or call.route.method == "GET" or isinstance(call, Send):
+        if call.route.keyed and getattr(call, "key") is None:  # noqa: B009
+            call = replace(call, key=key)
+        if key is None or call.route.method == "GET" or call.route.keyed:
             return await call.run(self._runtime)
         return await asyncio.shield(self._once(call, key, again))
 

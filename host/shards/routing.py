@@ -2,7 +2,7 @@
 
 Front ends and shards both have them, so the ordinary `Session` and `Turn` handles work in both, and
 a tool can reach any session. When a shard is lost during a call, the call is repeated only if that
-is safe: a read, a wait, a creation, or a `send`, which is given an idempotency key if it has none.
+is safe: a read, a wait, a creation, or a `send` or `signal`, which is given a key if it has none.
 """
 
 import asyncio
@@ -18,12 +18,12 @@ from msgspec.structs import replace
 from greenroom.actors import TurnResult, is_child_id
 from greenroom.actors.rules.listing import Listing
 from greenroom.actors.rules.record import Create
+from greenroom.actors.rules.runs import Signal
 from greenroom.actors.rules.turns import Send
 from greenroom.actors.session.local import LocalSessions
 from greenroom.actors.session.mail import Ending, Inspect, Mail, Watch
 from greenroom.actors.session.settings import Settings
 from greenroom.actors.session.store import Store
-from greenroom.bus import GreenroomError
 from greenroom.bus.errors import check_loop
 from greenroom.kernel import SessionExists, SessionNotFound
 from greenroom.kernel.journal import Journal, Query
@@ -70,8 +70,11 @@ class _RoutedMail:
         elif isinstance(message, Send):
             work = self._send(session_id, message)
         else:
+            if isinstance(message, Signal) and message.signal.key is None:
+                message = Signal(replace(message.signal, key=_new_key()))
             reads, call = isinstance(message, Inspect), self._directory.call
-            work = call(session_id, "ask", message, urgent, again=reads, plain=not reads)
+            again = reads or isinstance(message, Signal)
+            work = call(session_id, "ask", message, urgent, again=again, plain=not reads)
         return asyncio.ensure_future(work)
 
     async def _send(self, session_id: str, send: Send) -> tuple[str, Ending | None]:
@@ -89,7 +92,7 @@ class _RoutedMail:
 
         directory, keyed = self._directory, send
         if send.input.key is None:
-            keyed = Send(replace(send.input, key=f"auto-{uuid.uuid4().hex}"))
+            keyed = Send(replace(send.input, key=_new_key()))
         return await directory.at_home(session_id, lambda home: persist(partial(attempt, home)))
 
     async def _create(self, session_id: str, command: Create) -> None:
@@ -113,9 +116,9 @@ class _RoutedMail:
         check_loop(self._settings.loop)
         if ending is not None:
             outcome = ending.result() if ending.done() else await asyncio.shield(ending)
-            if not isinstance(outcome, GreenroomError):
+            if isinstance(outcome, TurnResult):
                 return outcome
-            if not isinstance(outcome, ShardUnavailable):
+            if outcome is not None and not isinstance(outcome, ShardUnavailable):
                 raise outcome.with_traceback(None)
         result: TurnResult = await self._directory.call(session_id, "wait", turn_id, again=True)
         return result
@@ -141,6 +144,10 @@ class _RoutedMail:
     async def delete(self, session_id: str) -> None:
         check_loop(self._settings.loop)
         await self._directory.call(session_id, "delete", again=False)
+
+
+def _new_key() -> str:
+    return f"auto-{uuid.uuid4().hex}"
 
 
 class _RoutedStore(Store):

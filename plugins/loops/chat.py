@@ -17,7 +17,9 @@ from greenroom.actors import (
     Step,
     ToolCall,
     TurnFailed,
+    codec_for,
 )
+from greenroom.bus import InvalidArgument
 
 from . import compaction
 
@@ -87,9 +89,9 @@ def _with_output(step: Step, reply: ModelReply) -> Reply:
     text = _text_of(reply).removeprefix("```json").removeprefix("```").removesuffix("```")
     data = text.encode(errors="replace")
     try:
-        msgspec.json.decode(data, type=step.agent.output)
-        return Reply(reply.parts, msgspec.json.decode(data))
-    except (msgspec.DecodeError, RecursionError) as error:
+        codec_for(step.agent.output).load(output := msgspec.json.decode(data))
+        return Reply(reply.parts, output)
+    except (msgspec.DecodeError, InvalidArgument, RecursionError) as error:
         if sum(message.text.startswith(_CORRECTION) for message in step.messages[-4:]) >= 2:
             why = f"the answer does not fit its type: {error}"
             raise TurnFailed(why, "invalid_output") from None

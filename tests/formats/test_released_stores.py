@@ -10,6 +10,7 @@ import pytest
 
 from greenroom import Runtime, SessionNotFound, Usage
 from greenroom.actors import SessionView, events
+from greenroom.bus.event import VERSION_1_TOPICS
 from greenroom.kernel.journal import check, replay
 from tests.formats.make_store import FAR_OFF, IMAGE, ODD_ID, agents
 from tests.postgres_server import MISSING, PostgresServer, programs
@@ -58,7 +59,7 @@ def store(request, tmp_path):
 
 def test_the_fixture_holds_every_stored_topic():
     topics = {record["topic"] for record in records()} | {"session.deleted"}
-    assert topics >= {*events.STORED, events.LOST, "billing.charged"}
+    assert topics >= {*VERSION_1_TOPICS.intersection(events.STORED), events.LOST, "billing.charged"}
     assert b"session.deleted" in b"".join(p.read_bytes() for p in HERE.glob("v1/state/*/*.jsonl"))
 
 

@@ -102,7 +102,7 @@ def test_a_forgotten_key_is_caught(monkeypatch):
     async def no_turn(*_):
         return None
 
-    monkeypatch.setattr(actor.SessionActor, "_turn_of_key", no_turn)
+    monkeypatch.setattr(actor.SessionActor, "_earlier", no_turn)
     assert catches("an input is taken once")
 
 

@@ -1,0 +1,121 @@
+"""Messages whose answer takes a while, because users' code must run first.
+
+The actor starts each in a task of its own, and goes on with its mail.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from msgspec import Struct
+
+from greenroom.bus import InvalidArgument
+
+from ..rules import calls, runs
+from ..rules.decision import Command, Decision
+from ..rules.record import Bookkeeping
+from ..tools.functions import FunctionTool
+from ..values import events as ev
+from ..values.errors import AgentNotFound, ToolError
+from ..values.messages import Message
+from ..values.types import codec_for
+from .job import Job
+from .replaying import replay
+from .step import StepJob
+
+_SIMPLE = {"string": str, "boolean": bool, "integer": int, "number": float}
+
+
+class SlowRequest(Struct, frozen=True):
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        """Refuse the request, or return the work that answers it. `job` has the session's state."""
+        raise NotImplementedError
+
+
+async def _store(job: Job, command: Command) -> Any:
+    return await job.cell.ask(command, urgent=True)
+
+
+class CompactNow(SlowRequest, frozen=True):
+    """Answered with the stored summary, or None."""
+
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        decision().require_open("compact it")
+        job.prepare_to_compact()
+        return self._compact(job)
+
+    async def _compact(self, job: StepJob) -> Message | None:
+        try:
+            command = await job.compact()
+        except Exception:
+            if usage := (draft := job.draft()).usage + draft.other_usage:
+                await _store(job, Bookkeeping(ev.SessionUpdated(usage=usage, touch=False)))
+            raise
+        events = await _store(job, command) if command else []
+        return next((e.data.summary for e in events if type(e.data) is ev.ContextCompacted), None)
+
+
+class FindProblem(SlowRequest, frozen=True):
+    """Answered with why this runtime's code would hold the running turn, or None."""
+
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        return self._find(job)
+
+    async def _find(self, job: Job) -> str | None:
+        return (await replay(job)).problem
+
+
+class CheckedAnswer(SlowRequest, frozen=True):
+    """Store an answer if it fits the question's type, or without that code, its schema."""
+
+    answer: runs.Answer
+
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        question = runs.open_question(decision(), self.answer.id).question
+        assert question is not None
+        return self._check(job, question.schema)
+
+    async def _check(self, job: Job, schema: dict[str, Any]) -> None:
+        answer = self.answer
+        try:
+            if schema.keys() == {"type"} and (kind := _SIMPLE.get(str(schema["type"]))):
+                codec_for(kind).load(answer.value)
+            elif check := (await replay(job)).checks.get(answer.id):
+                check(answer.value)
+            else:
+                _check_schema(schema, answer.value)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"the answer does not fit the question: {error}") from None
+        await _store(job, answer)
+
+
+class CheckedEdit(SlowRequest, frozen=True):
+    """Approve a call with other arguments, if they fit its tool."""
+
+    answer: ev.ApprovalResolved
+
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        return self._check(job, calls.pending_approval(decision(), self.answer.call_id).call.name)
+
+    async def _check(self, job: Job, name: str) -> None:
+        answer, found = self.answer, await replay(job)
+        if job.state.open_call(answer.call_id):
+            if (tool := found.tools.get(answer.call_id)) is None:
+                why = found.problem or "it has no such tool"
+                raise AgentNotFound(f"this runtime cannot check the arguments of {name!r}: {why}")
+            try:
+                if not isinstance(tool, FunctionTool):
+                    _check_schema(tool.spec.parameters, answer.arguments)
+                tool.parse(dict(answer.arguments or {}))
+            except (ToolError, InvalidArgument) as error:
+                raise InvalidArgument(f"the edit does not fit {name!r}: {error}") from None
+        await _store(job, calls.ResolveApproval(answer))
+
+
+def _check_schema(schema: dict[str, Any], value: Any) -> None:
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    validator = Draft202012Validator(schema, registry=Registry())  # so that it fetches no $ref
+    if error := best_match(validator.iter_errors(value)):
+        raise InvalidArgument(f"{error.message:.300} - at `{error.json_path}`")
