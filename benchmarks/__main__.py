@@ -114,19 +114,39 @@ def streams(bench: Bench) -> Iterator[Row]:
     )
 
 
+def workflows(bench: Bench) -> Iterator[Row]:
+    for kind in ("async", "plain"):
+        ours, dbos = bench.medians(
+            *((f"{name}_steps", kind, 200, 20) for name in ("greenroom", "dbos"))
+        )
+        times = ours["rate"] / dbos["rate"]
+        figure = f"**{times:.1f}x**: {ours['rate']:,.0f} steps/s; DBOS {dbos['rate']:,.0f}"
+        yield f"{kind} steps, 200 runs x 20", figure, "30x", times >= 30
+    (woken,) = bench.medians(("wake_run", 1_000))
+    figure = f"**{woken['cpu_ms']:.0f} ms** of CPU"
+    yield "waking a run with 1,000 finished steps", figure, "under 100 ms", woken["cpu_ms"] < 100
+
+
+def waiting(bench: Bench) -> Iterator[Row]:
+    waits, idle = (bench.probe("waiting_runs", 100_000, each)["peak_mib"] for each in (True, False))
+    figure = f"**{waits:.0f} MiB** resident at the peak, against {idle:.0f} MiB"
+    yield "100,000 waiting runs against as many idle sessions", figure, "no more", waits <= idle
+
+
 def imports(bench: Bench) -> Iterator[Row]:
     ours, theirs = bench.medians(("importing", "greenroom"), ("importing", "agents"))
     yield _growth("`import greenroom` against `import agents`", theirs["ms"], ours["ms"], 0.25)
 
 
 def main() -> int:
-    groups = {each.__name__: each for each in (turns, alone, history, crowd, streams, imports)}
+    measures = (turns, alone, history, crowd, streams, workflows, waiting, imports)
+    groups = {each.__name__: each for each in measures}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     arguments = parser.parse_args()
-    versions = ", ".join(f"{name} {version(name)}" for name in (*PEERS, "openai"))
+    versions = ", ".join(f"{name} {version(name)}" for name in (*PEERS, "openai", "dbos"))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores; {versions}\n")
     print("| measure | result | goal | met |\n|---|---|---|---|", flush=True)
     missed = 0

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.streaming import greenroom_streams, sdk_streams
+from benchmarks.workflows import dbos_steps, greenroom_steps, waiting_runs, wake_run
 from benchmarks.workload import ANSWER, PROMPT, allow_many_files, drive
 
 
@@ -126,6 +127,7 @@ async def importing(folder: str, module: str) -> dict[str, float]:
 PROBES = [
     *(throughput, disk, long_session, fill, crowd, start_and_list, wake, importing),
     *(greenroom_streams, sdk_streams),
+    *(greenroom_steps, dbos_steps, waiting_runs, wake_run),
 ]
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ class StoredLog(BaseLog):
         if is_idle and runs.can_suspend(turn, run, settings.clock()):
             self._idle_at = None
             suspend = runs.Suspend(self._turn_id, self._step(""), count)
-            self._job.cell.post(suspend, _Callback(None, None), urgent=True)
+            self._job.cell.post(suspend, urgent=True)
 
     def _synced(self, news: list[ev.StepFinished]) -> None:
         self.records += news

@@ -120,14 +120,15 @@ class Run(DurableContext[Deps], frozen=True, kw_only=True):
         self, key: str, attempt: Callable[[str], Later[T]], options: steps.StepOptions
     ) -> T:
         """Each attempt is a record and each pause a sleep, so a crash restarts neither."""
+        jitter = Random(self._replayer.log.id + key)
         for failures in range(1, options.retries + 1):
             try:
                 return await attempt(key if failures == 1 else f"{key}/{failures}")
             except Unstorable:
                 raise
             except options.retry_on:
-                pause = timedelta(seconds=backoff(failures, options.backoff, options.max_backoff))
-            await self._sleep(f"{key}/{failures}/pause", pause)
+                pause = backoff(failures, options.backoff, options.max_backoff, jitter)
+            await self._sleep(f"{key}/{failures}/pause", timedelta(seconds=pause))
         return await attempt(f"{key}/{options.retries + 1}")
 
     def call(self, tool: Tool | Callable[..., Any] | str, /, **arguments: Any) -> Later[Any]:

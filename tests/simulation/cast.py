@@ -17,6 +17,7 @@ from greenroom import (
     tool,
 )
 from greenroom.actors import ModelReply, Text
+from tests.simulation import flows
 
 SECRET = "hush"
 """In all the content of incognito sessions, and in no other."""
@@ -129,6 +130,9 @@ def agents(life):
     tools = [pay, look]
     if not life.rolled_back:
         tools += [plan] * on("records") + [refund] * on("approvals")
+    plain = [pay, look, *[refund] * on("approvals")]
+    errands = [flows.errand(plain)] * on("durable tools")
+    tools += [] if life.rolled_back else errands
     shared = {"model": Improviser(life), "approval_timeout": 0.5 if on("expiry") else None}
     junior = Agent(name="junior", tools=tools, **shared)
     helper = Agent(name="helper", tools=[*tools, junior], **shared)
@@ -139,7 +143,8 @@ def agents(life):
         context_messages=5 if on("windows") else None,
         **shared,
     )
-    return [lead]
+    below = [junior] * on("sub-agents")
+    return [lead, flows.flows(plain + errands, below, shared["approval_timeout"])]
 
 
 async def vet(call, context):

@@ -10,10 +10,12 @@ from greenroom import (
     AgentNotFound,
     ApprovalNotFound,
     Budget,
+    InvalidArgument,
     JournalError,
     KeyConflict,
     MessageNotFound,
     ModelError,
+    QuestionNotFound,
     RuntimeStopped,
     SessionArchived,
     SessionBusy,
@@ -51,6 +53,9 @@ class Client:
             "crashes": [self.crash, self.crash, self.release],
             "deletes": [self.delete],
             "approvals": [self.answer] * 3,
+            "workflows": [self.reply, self.signal] * 2,
+            "durable tools": [self.reply, self.signal],
+            "schedules": [self.schedule],
             "records": [self.change] * 2,
             "archive": [self.archive, self.release],
             "closing": [self.close, self.release],
@@ -91,7 +96,8 @@ class Client:
         if self.record.current and self.random.random() < 0.2:
             return await self.sessions.get(self.random.choice(list(self.record.current)))
         name = self.random.choice(["a", "a", "b", *["ghost"] * self.on("incognito")])
-        return await self.sessions.get_or_create(name, incognito=name == "ghost")
+        agent = "flow" if self.on("workflows") and self.random.random() < 0.6 else None
+        return await self.sessions.get_or_create(name, agent=agent, incognito=name == "ghost")
 
     def _word(self, session):
         story = self.record.current.get(session.id)
@@ -128,7 +134,9 @@ class Client:
         try:
             session = await self.sessions.get(name)
             turn = await session.send(text, **details)
-        except REFUSALS as refusal:
+        except (*REFUSALS, InvalidArgument) as refusal:
+            if isinstance(refusal, InvalidArgument) and "workflow" not in str(refusal):
+                raise
             self.record.note("refused", session=name, text=text, why=type(refusal).__name__)
         else:
             self.record.note("sent", session=name, text=text, turn=turn.id)
@@ -180,10 +188,33 @@ class Client:
             approved, call = self.random.random() < 0.7, approval.call_id
             with suppress(ApprovalNotFound):
                 if approved:
-                    await session.approve(call, always=self.random.random() < 0.1)
+                    edits = self.on("edits") and self.random.random() < 0.5
+                    edit = {"what": approval.arguments["what"] + "+"} if edits else None
+                    await session.approve(call, always=self.random.random() < 0.1, arguments=edit)
                 else:
                     await session.deny(call, "no")
                 self.record.note("answered", call=call, approved=approved)
+
+    async def reply(self, session):
+        for question in await session.questions():
+            word = self._word(session)
+            value = word if question.schema["type"] == "string" else [word]
+            with suppress(QuestionNotFound):
+                await session.answer(question.id, value)
+                self.record.note("replied", session=question.session_id, id=question.id, word=word)
+
+    async def signal(self, session):
+        """It is sent again, whether or not it was acknowledged."""
+        word = f"signal-{self._word(session)}"
+        for _ in range(self.random.choice([1, 3])):
+            with self.expecting(*REFUSALS):
+                await session.signal("go", word, key=word)
+                self.record.note("signalled", session=session.id, word=word)
+            await self.life.pause()
+
+    async def schedule(self, session):
+        self.record.note("sending", session=session.id, text=(word := self._word(session)))
+        await session.schedule(word, cron="*/2 * * * * *")
 
     async def crash(self, session):
         for _ in range(self.random.choice([1, 1, 4])):
@@ -224,7 +255,7 @@ class Client:
             await session.restore()
 
     async def compact(self, session):
-        with suppress(ModelError):
+        with suppress(ModelError, *[InvalidArgument] * self.on("workflows")):
             await session.compact()
 
     async def fork(self, session):

@@ -6,7 +6,7 @@ Each check yields `(kept, evidence)`, and its name is the promise.
 from collections import Counter, defaultdict
 
 from tests.simulation.cast import AGENT_TOKENS, is_paired
-from tests.simulation.rest import open_turns, spent
+from tests.simulation.rest import kept_signals, open_turns, spent
 
 CHECKS = []
 
@@ -88,7 +88,8 @@ def an_input_is_taken_once_and_a_refused_one_never(seen):
         yield max(keys.values(), default=1) == 1, keys
     tries = Counter(fact.text for fact in seen.of("sending"))
     tries.subtract(fact.text for fact in seen.of("refused"))
-    inputs = [event.data for event in seen.events("input.accepted") if event.data.key != "task"]
+    inputs = [event.data for event in seen.events("input.accepted")]
+    inputs = [each for each in inputs if each.key != "task" and not each.schedule]
     for text, times in Counter(each.text for each in inputs).items():
         yield times <= tries[text], text
 
@@ -142,7 +143,7 @@ def a_result_tells_the_truth(seen):
             yield not runs, event
         elif end.outcome in ("cancelled", "unknown"):
             yield intents, event
-        elif end.outcome == "ok" and not any(intent.child for intent in intents):
+        elif end.outcome == "ok" and not any(intent.child or intent.durable for intent in intents):
             yield (
                 intents and end.call_id in returned and end.preview == f"did {runs[0].what}",
                 event,
@@ -192,6 +193,9 @@ def turns_run_one_at_a_time_in_the_order_of_acknowledgement(seen):
             elif event.topic == "input.due":
                 yield timers.pop(turn) <= event.at, event
                 queue.append(turn)
+            elif event.topic == "schedule.fired":
+                yield timers[turn] <= event.at < event.data.next_at, event
+                timers[turn] = event.data.next_at
             elif event.topic == "turn.started":
                 yield running is None and queue[:1] == [turn], event
                 running, queue = turn, queue[1:]
@@ -231,6 +235,8 @@ def a_turn_keeps_to_its_options_and_budget(seen):
                     yield options.tool_choice != "none", event
                     yield event.data.name in (options.allowed_tools or [event.data.name]), event
                 elif event.topic == "message.added" and event.data.role == "assistant":
+                    if story.created.agent in ("flow", "inner"):  # it asks no model
+                        continue
                     steps += 1
                     yield steps <= (options.max_steps or steps), event
                     # The step's own failed attempts are stored in the same decision.
@@ -257,6 +263,60 @@ def a_copy_is_whole_or_absent(seen):
     for fact in seen.of("copying"):
         for story in (story for story in seen.stories if story.id == fact.session):
             yield [m.text for m in story.messages[: len(fact.texts)]] == fact.texts, fact
+
+
+# Workflows
+
+
+@promise
+def a_replay_is_given_what_the_first_run_was(seen):
+    first = {}
+    for fact in seen.of("saw"):
+        yield first.setdefault((fact.run, fact.place), fact.got) == fact.got, fact
+
+
+@promise
+def a_step_runs_again_only_if_its_result_was_not_stored(seen):
+    stored = {}
+    for fact in (*seen.of("published"), *seen.of("found")):
+        if fact.event.topic == "step.finished" and fact.event.data.step.name == "compute":
+            stored[str(fact.event.data.value).rpartition("=")[0]] = fact.index
+    for fact in seen.of("stepped"):
+        yield fact.index < stored.get(fact.word, fact.index + 1), fact
+        yield fact.word != "changed code", fact
+
+
+@promise
+def a_run_makes_each_call_once_and_is_held_only_by_changed_code(seen):
+    made = Counter(event.data.call.arguments.get("what") for event in seen.events("step.called"))
+    yield all(times == 1 for what, times in made.items() if what), made
+    yield "deploys" in seen.features or not seen.events("run.held"), seen.events("run.held")
+
+
+@promise
+def an_answer_or_a_signal_is_never_lost_and_counts_once(seen):
+    for fact in seen.of("replied"):
+        events = seen.by_id[fact.session]
+        ends = [each.outcome for each in data(events, "question.resolved") if each.id == fact.id]
+        values = [record.value for record in data(events, "step.finished")]
+        yield ends == ["answered"] and (fact.word in values or [fact.word] in values), fact
+    for fact in seen.of("signalled"):
+        yield fact.word in [s.key for s in data(seen.by_id[fact.session], "signal.received")], fact
+    for story in seen.stories:
+        keys = Counter(event.data.key for event in story.of("signal.received") if event.data.key)
+        yield max(keys.values(), default=1) == 1 and kept_signals(story) >= 0, story.id
+        for passed, end in zip(
+            story.of("signal.passed"), story.of("signal.delivered"), strict=False
+        ):
+            below = data(seen.by_id[passed.data.session_id], "signal.received")
+            arrived = passed.data.key in [signal.key for signal in below]
+            yield arrived == end.data.arrived or "deletes" in seen.features, passed
+    takers = defaultdict(set)
+    for fact in seen.of("saw"):
+        if str(fact.got[1]).startswith("signal-"):
+            takers[fact.got[1]].add((fact.run, fact.place))
+    for word, places in takers.items():  # a retry may reach the next session of that id
+        yield len(places) == 1 or "deletes" in seen.features, word
 
 
 # Sub-agents and usage

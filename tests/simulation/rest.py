@@ -3,7 +3,10 @@
 import asyncio
 from contextlib import suppress
 
-from greenroom import ApprovalNotFound
+from msgspec.structs import replace
+
+from greenroom import ApprovalNotFound, ToolCall, TurnNotFound
+from greenroom.actors.values.messages import EDITED
 from tests.simulation.clients import Client
 
 PATIENCE = 20
@@ -42,12 +45,54 @@ def open_approvals(story):
     return [e.data for e in story.of("approval.requested") if e.data.call_id not in resolved]
 
 
+def open_waits(story):
+    """The questions and signals that the running turn waits for, with no limit."""
+    waits = {}
+    for event in story.events:
+        if event.topic in ("question.asked", "step.waiting") and not event.data.expires_at:
+            waits[event.data.step.run, event.data.step.key] = event
+        elif event.topic == "step.finished":
+            waits.pop((event.data.step.run, event.data.step.key), None)
+        elif event.topic == "tool.finished":
+            waits = {key: wait for key, wait in waits.items() if key[0] != event.data.call_id}
+        elif event.topic == "turn.finished":
+            waits = {key: wait for key, wait in waits.items() if wait.turn_id != event.turn_id}
+    return list(waits.values())
+
+
+def kept_signals(story):
+    """How many signals a session has been given, and has given to no wait and no sub-agent."""
+    taken = [e for e in story.of("step.finished") if e.data.step.name == "wait for go"]
+    passed = [e for e in story.of("signal.delivered") if e.data.arrived]
+    return len(story.of("signal.received")) - sum(not e.data.error for e in taken) - len(passed)
+
+
+def _callers(record, story):
+    """A session, and those above it that are waiting for it as their sub-agent."""
+    yield story
+    if story.created.ancestors and (parent := record.current.get(story.created.ancestors[-1])):
+        calls = {e.data.call_id for e in parent.of("tool.started") if e.data.child == story.id}
+        if calls - {e.data.call_id for e in parent.of("tool.finished")}:
+            yield from _callers(record, parent)
+
+
+def _needs_a_person(record, story):
+    has_signal = any(map(kept_signals, _callers(record, story)))
+    return any(wait.topic == "question.asked" or not has_signal for wait in open_waits(story))
+
+
+def schedules(story):
+    made = {event.turn_id for event in story.of("input.accepted") if event.data.cron}
+    return [turn for turn in open_turns(story) if turn in made]
+
+
 def _stalled(record):
     """The sessions that have work left, and no person to wait for."""
     stories = record.current.values()
     excused = set()
     for story in stories:
-        if is_held(story) or any(not each.expires_at for each in open_approvals(story)):
+        asks = any(not each.expires_at for each in open_approvals(story))
+        if is_held(story) or asks or schedules(story) or _needs_a_person(record, story):
             excused |= story.lineage
     return [story.id for story in stories if open_turns(story) and story.id not in excused]
 
@@ -63,11 +108,15 @@ async def _while_busy(record, is_busy):
 
 async def come_to_rest(life):
     record, runtime = life.record, life.runtime
-    for _ in range(50):
+    for _ in range(200):
         await asyncio.sleep(0.5)
         await _while_busy(record, lambda: _stalled(record))
         record.require(not _stalled(record), "unfinished turns go on", *_stalled(record))
-        held = [s for s in record.current.values() if is_held(s) or open_approvals(s)]
+        held = [
+            s
+            for s in record.current.values()
+            if is_held(s) or open_approvals(s) or open_waits(s) or schedules(s)
+        ]
         if record.broken or not held:
             break
         for story in held:
@@ -78,6 +127,12 @@ async def come_to_rest(life):
                 for approval in open_approvals(story):
                     with suppress(ApprovalNotFound):
                         await session.approve(approval.call_id)
+                for turn in schedules(story):
+                    with suppress(TurnNotFound):
+                        await session.cancel_timer(turn)
+                await client.reply(session)
+                if any(wait.topic == "step.waiting" for wait in open_waits(story)):
+                    await client.signal(session)
     await _while_busy(record, lambda: runtime.awake)
     await asyncio.sleep(1.5)
     tasks = [where(task) for task in life.loop.unfinished()] if runtime.awake else []
@@ -119,6 +174,16 @@ def _spends(event):
     return event.topic in topics and event.data.usage
 
 
+def _as_they_ran(story):
+    edits = {m.call_id: m.metadata[EDITED] for m in story.messages if EDITED in m.metadata}
+
+    def edited(part):
+        is_edited = isinstance(part, ToolCall) and part.id in edits
+        return replace(part, arguments=edits[part.id]) if is_edited else part
+
+    return [replace(m, parts=tuple(map(edited, m.parts))) for m in story.messages]
+
+
 def _answers(story):
     memory = {}
     for event in story.events:
@@ -128,7 +193,7 @@ def _answers(story):
             del memory[event.data.key]
     changes = [event.data for event in story.of("session.updated")]
     return {
-        "messages": story.messages,
+        "messages": _as_they_ran(story),
         "memory": memory,
         "commands": sum(len(event.data.commands) for event in story.of("tool.finished")),
         "title": [story.created.title, *(c.title for c in changes if c.title)][-1],

@@ -11,7 +11,8 @@ import pytest
 
 from greenroom.actors import events
 from greenroom.actors.rules.record import CountChild
-from greenroom.actors.session import actor, tool_call
+from greenroom.actors.session import actor, run_log, tool_call
+from greenroom.actors.session.outbox import Outbox
 from greenroom.kernel.journal.jsonl import log
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
 from tests.simulation.world import simulate
@@ -119,3 +120,20 @@ def test_usage_that_is_counted_twice_is_caught(monkeypatch):
     count = CountChild.decide
     monkeypatch.setattr(CountChild, "decide", count_again)
     assert catches("usage is counted exactly once")
+
+
+def test_a_run_that_does_not_wait_for_its_record_s_sync_is_caught(monkeypatch):
+    def reply_at_once(outbox, callback, value):
+        if isinstance(callback, run_log._Callback) and callback.on_success:
+            callback.set_result(value)
+        else:
+            reply(outbox, callback, value)
+
+    reply = Outbox.reply
+    monkeypatch.setattr(Outbox, "reply", reply_at_once)
+    assert catches("a replay is given what the first run was")
+
+
+def test_a_run_that_is_not_woken_is_caught(monkeypatch):
+    monkeypatch.setattr("greenroom.actors.rules.steps.wake", lambda *_: None)
+    assert catches("unfinished turns go on")
