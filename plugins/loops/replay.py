@@ -8,7 +8,6 @@
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any, TypeVar
@@ -49,8 +48,8 @@ class Replayer:
         self._unclaimed = {record.step.key: record.step.name for record in records} | {**log.open}
         self._undelivered = len(records)
         self._next = 0
-        self._live = False
-        self._counts: Counter[str] = Counter()
+        self._live = self._will_advance = False
+        self._counts: dict[str, int] = {}
         self._steps = 0
         self._markers: dict[str, bool] = {}
         self._waiting: dict[str, tuple[asyncio.Future[Any], Callable[[StepFinished], Any]]] = {}
@@ -112,8 +111,9 @@ class Replayer:
                 f"{name!r} was called from inside a step, or from outside its run; only a "
                 "workflow's own code can take steps"
             )
-        self._counts[stem := f"{name}:{digest}"] += 1
-        return f"{stem}:{self._counts[stem]}"
+        stem = f"{name}:{digest}"
+        self._counts[stem] = count = self._counts.get(stem, 0) + 1
+        return f"{stem}:{count}"
 
     async def perform(
         self, key: str, name: str, start: Start, read: Callable[[StepFinished], T]
@@ -178,10 +178,13 @@ class Replayer:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        settling.when_settled(self, self._advance)
+        if not self._will_advance:
+            self._will_advance = True
+            settling.when_settled(self, self._advance)
 
     def _advance(self) -> None:
         """The code has settled: give it the next record, or else let it start what is new."""
+        self._will_advance = False
         if self.closed or self._deliver_next():
             return
         if self._unclaimed:
@@ -194,7 +197,7 @@ class Replayer:
             while self._deferred:
                 key = next(iter(self._deferred))
                 self._start(key, *self._deferred.pop(key))
-        if self._waiting and not self._tasks and self._timer is None:
+        if self._waiting and not (self._tasks or self._timer or self._will_advance):
             self._timer = self.loop.call_later(_IDLE_SECONDS, self._suspend_once_settled)
 
     def _deliver_next(self) -> bool:

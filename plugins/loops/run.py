@@ -85,9 +85,7 @@ class Run(DurableContext[Deps], frozen=True, kw_only=True):
             raise InvalidArgument(f"run.step takes a function, not {function!r}; try run.call")
         name, options = steps.name_of(function), steps.options_of(function)
         result = Result(self._replayer, steps.result_type(function), f"step {name!r}")
-        bound = (function.args, function.keywords) if isinstance(function, partial) else ((), {})
-        named = [each for item in sorted((bound[1] | kwargs).items()) for each in item]
-        key = self._replayer.key(name, steps.digest([*bound[0], *args, *named], self.deps))
+        key = self._replayer.key(name, steps.digest_of_call(function, args, kwargs, self.deps))
         work = partial(steps.call, function, args, kwargs, options.timeout)
         attempt = partial(self._attempt, name, result, work)
         return self._retry(key, attempt, options) if options.retries else attempt(key)

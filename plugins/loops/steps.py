@@ -5,11 +5,11 @@ import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache, partial, wraps
+from functools import partial, wraps
+from types import FunctionType
 from typing import Any, TypeVar, get_type_hints
 from weakref import WeakKeyDictionary
 
@@ -19,9 +19,10 @@ from msgspec import Struct
 from greenroom.actors import Context, codec_for
 from greenroom.bus import GreenroomError, InvalidArgument
 
+from .threads import on_thread
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-_THREADS = 64
 _OPTIONS = "__greenroom_step__"
 _result_types: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -96,7 +97,7 @@ def result_type(function: Any) -> Any:
         InvalidArgument: The annotation names something that cannot be found.
     """
     function = getattr(function, "__func__", function)
-    with suppress(KeyError, TypeError):
+    if type(function) is FunctionType and function in _result_types:
         return _result_types[function]
     if inspect.isclass(target := inspect.unwrap(function)):
         return target
@@ -111,7 +112,7 @@ def result_type(function: Any) -> Any:
         kind = get_type_hints(only, names, _closure_of(target), include_extras=True)["it"]
     except NameError as error:
         raise InvalidArgument(f"the result type of {name_of(function)!r}: {error}") from None
-    with suppress(TypeError):
+    if type(function) is FunctionType:
         _result_types[function] = kind
     return kind
 
@@ -141,7 +142,15 @@ def visible_to(function: Any) -> list[Any]:
     return [*map(function.__globals__.get, names), *_closure_of(function).values()]
 
 
-def digest(values: list[Any], deps: object = None) -> str:
+def digest_of_call(function: Any, args: Any, kwargs: dict[str, Any], deps: object) -> str:
+    if isinstance(function, partial):
+        args, kwargs = (*function.args, *args), function.keywords | kwargs
+    if kwargs:
+        args = (*args, *(each for item in sorted(kwargs.items()) for each in item))
+    return digest(args, deps)
+
+
+def digest(values: Iterable[Any], deps: object = None) -> str:
     """Of arguments. The runtime's `deps`, and what JSON cannot hold, count by their type alone."""
     checksum = hashlib.blake2b(digest_size=8)
     for value in values:
@@ -178,19 +187,5 @@ async def call(function: Callable[..., Any], args: Any, kwargs: Any, timeout: fl
             raise TimeoutError(late) from None
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    work = partial(copy_context().run, _call_plainly, function, args, kwargs)
-    value = await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), work)
+    value = await on_thread(partial(copy_context().run, partial(function, *args, **kwargs)))
     return await value if inspect.isawaitable(value) else value
-
-
-def _call_plainly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except StopIteration as error:  # a future cannot carry it, and would never resolve
-        raise RuntimeError("the step raised StopIteration") from error
-
-
-@cache
-def _threads(pid: int) -> ThreadPoolExecutor:
-    """Apart from the loop's default pool, which slow steps would otherwise fill."""
-    return ThreadPoolExecutor(_THREADS, "greenroom-step")
