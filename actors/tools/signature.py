@@ -40,23 +40,27 @@ class Signature:
                     fields.append((key, hint))
                 else:
                     fields.append((key, hint, parameter.default))
-            self._arguments = msgspec.defstruct(
+            arguments = msgspec.defstruct(
                 f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True
             )
-            schema = codec_for(self._arguments).schema()
+            self._codec = codec_for(arguments)
+            schema = self._codec.schema()
         except (TypeError, NameError) as error:
             raise InvalidArgument(f"tool {name!r} has no JSON schema: {error}") from error
         doc = parse(inspect.getdoc(function) or "")
+        properties = schema["properties"]
+        if len(properties) == len(fields):  # by position, since a parameter may have an alias
+            properties = dict(zip(arguments.__struct_fields__, properties.values(), strict=True))
         for described in doc.params:
-            if described.arg_name in schema["properties"] and described.description:
-                schema["properties"][described.arg_name]["description"] = described.description
+            if described.arg_name in properties and described.description:
+                properties[described.arg_name]["description"] = described.description
         self.spec = ToolSpec(name, description or (doc.description or "").strip(), schema)
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             # By way of JSON, so that the tool gets copies and cannot change the history.
-            parsed = msgspec.json.decode(msgspec.json.encode(arguments), type=self._arguments)
-        except msgspec.ValidationError as error:
+            parsed = self._codec.load(arguments)
+        except InvalidArgument as error:
             raise ToolError(f"Invalid arguments: {error}") from None
         return msgspec.structs.asdict(parsed)
 
