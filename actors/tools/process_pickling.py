@@ -66,6 +66,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             named = getattr(sys.modules.get(thing.__module__), thing.__qualname__, None)
             if isinstance(named, FunctionTool) and named.function is thing:
                 return _function_of_tool, (thing.__module__, thing.__qualname__)
+        if type(thing).__name__ in ("SchemaValidator", "SchemaSerializer"):
+            # Pydantic's models share parts of their schemas, and each schema names its model. A
+            # shared part could still be half loaded when the worker builds a validator from it.
+            return _unshared(thing.__reduce__())
         reduced = super().reducer_override(thing)
         if reduced is NotImplemented or not isinstance(thing, type):
             return reduced
@@ -73,7 +77,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_struct(thing)
         if len(reduced) > 2:  # a copy of the class, in which msgspec may have left its notes
             reduced[2][0].pop("__msgspec_cache__", None)
+            # Pydantic keeps every local variable of the function that defined a model.
+            reduced[2][0].pop("__pydantic_parent_namespace__", None)
         return reduced
+
+
+def _unshared(thing: Any) -> Any:
+    if type(thing) is dict:
+        return {key: _unshared(value) for key, value in thing.items()}
+    return type(thing)(map(_unshared, thing)) if type(thing) in (list, tuple) else thing
 
 
 def _itself(thing: object) -> object:
