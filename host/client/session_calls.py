@@ -11,8 +11,17 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, get_type_hints
 
 from msgspec import Meta, Struct, defstruct
+from msgspec.structs import replace
 
-from greenroom.actors import Image, Session, SessionInfo, TurnOptions, TurnResult, TurnTimeout
+from greenroom.actors import (
+    Image,
+    Session,
+    SessionInfo,
+    TurnOptions,
+    TurnResult,
+    TurnTimeout,
+    codec_for,
+)
 from greenroom.actors.ports.session import ROUTES, Count
 from greenroom.actors.values.options import WhenBusy
 from greenroom.actors.values.records import ExportFormat
@@ -127,7 +136,8 @@ class GetResult(OnSession[TurnResult], frozen=True):
     timeout: Wait = 60
 
     async def on(self, session: Session) -> TurnResult:
-        return await (await session.turn(self.turn_id)).result(self.timeout)
+        result = await (await session.turn(self.turn_id)).result(self.timeout)
+        return replace(result, output=codec_for(Any).dump(result.output))
 
 
 @route(f"GET {AT}/turns/{{turn_id}}/events")

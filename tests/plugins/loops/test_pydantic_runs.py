@@ -109,7 +109,6 @@ async def test_the_http_client_sends_models_as_answers_and_signals(host):
     assert output == {"Cents": 11, "at": "2026-01-01T12:00:00Z"}
 
 
-@pytest.mark.xfail(strict=True, reason="the server encodes a typed output with msgspec alone")
 async def test_a_typed_output_reaches_the_http_client_as_json(host):
     runtime = await host.start(workflow(output=Refund)(add_up))
     async with served(runtime) as url, connect(url, token=TOKEN) as client:
