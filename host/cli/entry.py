@@ -11,10 +11,12 @@ from greenroom import GreenroomError, StoreLocked
 from .commands.approvals import approvals
 from .commands.chat import chat
 from .commands.plugins import plugins
+from .commands.questions import questions
 from .commands.run import run
 from .commands.serve import serve
 from .commands.sessions_edit import EDIT_COMMANDS
 from .commands.sessions_read import READ_COMMANDS
+from .commands.signal import signal
 from .commands.store import check, migrate, repair
 from .commands.tail import tail
 from .config import flags
@@ -42,7 +44,8 @@ def sessions() -> None:
 
 
 def _tree() -> click.Group:
-    for command in (chat, run, serve, approvals, tail, plugins, check, repair, migrate):
+    turns = (chat, run, serve, approvals, questions, signal)
+    for command in (*turns, tail, plugins, check, repair, migrate):
         greenroom.add_command(command)
     return greenroom
 

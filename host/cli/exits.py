@@ -10,12 +10,16 @@ from greenroom import GreenroomError
 
 T = TypeVar("T")
 
-OK, FAILED, USAGE_ERROR, AWAITING_APPROVAL = 0, 1, 2, 3
+OK, FAILED, USAGE_ERROR, WAITING = 0, 1, 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 128 + signal.SIGPIPE
 
 
 class CommandError(GreenroomError):
     """The command's arguments or settings are wrong. The message says what to change."""
+
+
+class CannotResume(CommandError):
+    """A session's turn cannot go on with this command's agents and settings."""
 
 
 class Interrupted(Exception):

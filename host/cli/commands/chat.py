@@ -16,7 +16,7 @@ from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import CommandError, on_signal, race
 from ..hosting import turn_setup
-from ..ui import display, keyboard
+from ..ui import answers, display, keyboard
 from ..ui.terminal import one_line, out, table
 from .chat_loop import Chat
 
@@ -63,6 +63,7 @@ async def _model(chat: Chat, name: str) -> None:
     """Show the session's model, or change it."""
     session = await chat.session()
     if name:
+        await turn_setup.require_model_use(chat.host, session)
         await session.update(models={"large": name})
     out(display.model(await session.status()) or "No model is chosen.")
 
@@ -125,7 +126,7 @@ async def _at(chat: Chat, argument: str) -> None:
 
 @_slash("/timers", "[TIMER]")
 async def _timers(chat: Chat, timer: str) -> None:
-    """List the messages that wait for their time, or cancel one."""
+    """List the timers and schedules, or cancel one."""
     session = await chat.session()
     if timer:
         await session.cancel_timer(timer)
@@ -133,6 +134,20 @@ async def _timers(chat: Chat, timer: str) -> None:
         display.timers(timers)
     else:
         out("There are no timers.")
+
+
+@_slash("/signal", "NAME [VALUE]")
+async def _signal(chat: Chat, argument: str) -> None:
+    """Send a signal. Its value is JSON, or else text."""
+    name, _, value = argument.partition(" ")
+    await (await chat.session()).signal(name, answers.signal_value(value.strip() or None))
+
+
+@_slash("/cancel")
+async def _cancel(chat: Chat, _: str) -> None:
+    """Cancel the turn that waits."""
+    if not await (await chat.session()).cancel():
+        out("No turn is running.")
 
 
 @_slash("/sessions")

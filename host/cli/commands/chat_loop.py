@@ -7,21 +7,21 @@ from greenroom import GreenroomError, Image, Session, SessionNotFound, Turn
 from ..config import flags
 from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
-from ..exits import AWAITING_APPROVAL, FAILED, OK, CommandError, Interrupted, race
+from ..exits import FAILED, OK, CommandError, Interrupted, race
 from ..hosting import turn_setup
 from ..hosting.follower import Follower
 from ..hosting.hosts import Host
 from ..ui import terminal
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
-from .run import print_approval_help
+from .reports import report_unfinished
 
 _REPLAYED = 6  # messages
 _HISTORY_SIZE = 200
 
 
-class _AwaitingApproval(Exception):
-    """A turn needs an approval, and this chat has no input left to answer with."""
+class _Unanswered(Exception):
+    """A turn needs an approval or an answer, and this chat has no input left to answer with."""
 
 
 class Chat:
@@ -90,9 +90,10 @@ class Chat:
                 )
             while not self.finished:
                 await self._step()
-        except _AwaitingApproval:
-            await print_approval_help(self.settings, await self.session())
-            return AWAITING_APPROVAL
+        except _Unanswered:
+            return await report_unfinished(self.settings, await self.session())
+        if self._follower and self._follower.left_waiting and not self._keys.interactive:
+            return await report_unfinished(self.settings, self._follower.session)
         if self._follower and self._keys.interactive and not self.choices.incognito:
             short = (await self._follower.session.info()).hash
             again = f"greenroom chat --session {short}{flags.to_repeat(self.settings)}"
@@ -100,7 +101,7 @@ class Chat:
         return OK if self._keys.interactive else self._exit_code
 
     async def _step(self) -> None:
-        """Show a turn that started elsewhere, such as by a timer, or handle one line of input."""
+        """Show a turn that started or moved by itself, as by a timer, or handle a line of input."""
         follower = self._follower
         try:
             if follower is None:
@@ -117,7 +118,7 @@ class Chat:
             elif isinstance(received, str):
                 await self._act(received)
             elif follower:
-                await self._follow(follower, received, with_input=True)
+                await self._follow(follower, received, after=follower.seen, with_input=True)
         except BrokenPipeError:
             raise
         except (GreenroomError, OSError) as error:
@@ -157,10 +158,14 @@ class Chat:
                 await self._follower.session.rename(turn_setup.title_from(opening))
         return self._follower
 
-    async def _follow(self, follower: Follower, turn: Turn, with_input: bool = False) -> None:
-        result = await follower.follow(turn, with_input=with_input)
+    async def _follow(
+        self, follower: Follower, turn: Turn, after: int = 0, with_input: bool = False
+    ) -> None:
+        result = await follower.follow(turn, after=after, with_input=with_input)
+        if follower.unanswered and result is None:
+            raise _Unanswered
         if result is None:
-            raise _AwaitingApproval
+            return await self._explain_wait(follower.session, turn)
         if result.status == "failed":
             self._exit_code = FAILED
         if self._keys.interactive:
@@ -169,3 +174,13 @@ class Chat:
                 warning = f"(the context is {status.percent:.0f}% full; /compact makes room)"
                 self.transcript.notice(warning, "yellow")
             terminal.out()
+        return None
+
+    async def _explain_wait(self, session: Session, turn: Turn) -> None:
+        status = await session.status()
+        if status.problem:
+            self.transcript.notice(terminal.one_line(f"The turn is held: {status.problem}"), "red")
+        if status.turn_id != turn.id:
+            self.transcript.notice("(queued behind a turn that is not yet finished)")
+        if self._keys.interactive:
+            self.transcript.notice("/signal sends a signal, /cancel ends the turn; Ctrl-D leaves.")

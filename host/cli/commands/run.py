@@ -6,20 +6,18 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
-import msgspec
 
-from greenroom import GreenroomError, Image, Session, Turn, TurnResult
+from greenroom import GreenroomError, Image, Session, Timer
 
 from ..config import config_file, flags, turn_flags
 from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
-from ..exits import AWAITING_APPROVAL, FAILED, INTERRUPTED, OK, CommandError
+from ..exits import OK, CommandError
 from ..hosting import turn_setup
 from ..hosting.follower import Follower
 from ..ui import display, keyboard, terminal
 from ..ui.transcript import Transcript
-
-_EXIT_CODES = {"completed": OK, "failed": FAILED, "cancelled": INTERRUPTED}
+from .reports import report
 
 
 @flags.command()
@@ -27,6 +25,8 @@ _EXIT_CODES = {"completed": OK, "failed": FAILED, "cancelled": INTERRUPTED}
 @click.option("--image", "images", metavar="FILE", multiple=True, help="Attach an image.")
 @click.option("--key", metavar="KEY", help="Sent twice with one key, a prompt runs once.")
 @click.option("--at", metavar="WHEN", type=turn_flags.parse_time, help="Later: 10m, or a time.")
+@click.option("--cron", metavar="EXPRESSION", help="Again and again, as in '0 9 * * mon-fri'.")
+@click.option("--zone", metavar="ZONE", help="The time zone of --cron.  [default: UTC]")
 @click.option(
     "--when-busy",
     type=click.Choice(["queue", "steer", "interrupt", "reject"]),
@@ -40,22 +40,28 @@ async def run(
     images: Sequence[str],
     key: str | None,
     at: datetime | timedelta | None,
+    cron: str | None,
+    zone: str | None,
     when_busy: Any,
     **given: Any,
 ) -> int:
     """Send one message, and print the answer.
 
     Standard input takes the place of `-`, or of a missing PROMPT. Only the answer goes to standard
-    output. The exit code is 1 if the turn fails, and 3 if it is left waiting for approval.
+    output. The exit code is 1 if the turn fails or is held, and 3 if it is left waiting.
     """
     choices = TurnFlags(**given)
     if key is not None and not choices.names_a_session:
         raise CommandError(
             "a key counts within one session; name it with --id, --session or --continue"
         )
-    if at is not None and choices.incognito and not settings.url:
+    if cron is None and zone is not None:
+        raise CommandError("--zone needs --cron; a time for --at can have an offset of its own")
+    if cron is not None and (at is not None or images or when_busy != "queue"):
+        raise CommandError("--cron cannot go with --at, --image or --when-busy")
+    if (at is not None or cron is not None) and choices.incognito and not settings.url:
         raise CommandError(
-            "an incognito session ends with this command, so it cannot wait for --at"
+            "an incognito session ends with this command, so it cannot wait for --at or --cron"
         )
     if isinstance(at, datetime) and at <= datetime.now(UTC):
         raise CommandError(f"--at {display.when(at)} is in the past")
@@ -69,53 +75,27 @@ async def run(
         found = await turn_setup.existing(host, choices)
         ahead = (await turn_setup.wake(host, settings, found, choices))[0] if found else None
         session = found or await turn_setup.create(host, settings, choices, text)
+        options = choices.turn_options()
         try:
+            if cron is not None:
+                zone = "UTC" if zone is None else zone
+                made = await session.schedule(text, cron=cron, zone=zone, key=key, options=options)
+                return await _report_timer(settings, session, made)
             turn = await session.send(
-                text,
-                key=key,
-                at=at,
-                images=attached,
-                when_busy=when_busy,
-                options=choices.turn_options(),
+                text, key=key, at=at, images=attached, when_busy=when_busy, options=options
             )
         except GreenroomError:
             if not (found or (await session.info()).turn_count):
                 await host.sessions.delete(session.id)
             raise
-        if at is not None and await _report_timer(settings, session, turn):
-            return OK
+        for timer in () if at is None else await session.timers():
+            if timer.turn_id == turn.id:  # or else it has already started
+                return await _report_timer(settings, session, timer)
         transcript = Transcript.for_scripts(settings.json)
         if ahead and ahead.id != turn.id and when_busy == "queue":
             transcript.notice("(queued behind a turn that is not yet finished)")
         follower = Follower(host, session, transcript, keyboard.at_terminal())
         return await report(settings, session, turn, await follower.follow(turn))
-
-
-async def report(
-    settings: Settings, session: Session, turn: Turn, result: TurnResult | None
-) -> int:
-    """Print a turn's JSON result or its pending approvals, and return the exit code."""
-    names = {"session_id": session.id, "turn_id": turn.id}
-    if result:
-        if settings.json:
-            terminal.out_json(names | msgspec.structs.asdict(result))
-        return _EXIT_CODES[result.status]
-    if settings.json:
-        waiting = await session.approvals()
-        terminal.out_json(names | {"status": "awaiting_approval", "approvals": waiting})
-    await print_approval_help(settings, session)
-    return AWAITING_APPROVAL
-
-
-async def print_approval_help(settings: Settings, session: Session) -> None:
-    gone = (await session.info()).incognito and not settings.url
-    for approval in await session.approvals():
-        terminal.note(display.request(approval), "yellow")
-        for verb in () if gone else ("approve", "deny"):
-            command = f"greenroom approvals {verb} {approval.call_id}{flags.to_repeat(settings)}"
-            terminal.note(f"To {verb} it: {command}", "plain")
-    if gone:
-        terminal.note("An incognito session cannot wait for an answer; use a terminal, or --allow.")
 
 
 async def _compose(words: Sequence[str]) -> str:
@@ -132,18 +112,16 @@ async def _compose(words: Sequence[str]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-async def _report_timer(settings: Settings, session: Session, turn: Turn) -> bool:
-    """Print when a scheduled turn is due. Returns False if it has already started."""
-    timer = next((each for each in await session.timers() if each.turn_id == turn.id), None)
-    if timer and settings.json:
-        terminal.out_json(
-            {"session_id": session.id, "turn_id": turn.id, "status": "scheduled", "at": timer.at}
-        )
-    elif timer:
-        short = (await session.info()).hash
-        terminal.out(f"Timer {turn.id} of session {short} is due at {display.when(timer.at)}.")
-        if not settings.url:
-            terminal.note(
-                f"It runs under `greenroom serve`, or `greenroom chat --session {short}`."
-            )
-    return timer is not None
+async def _report_timer(settings: Settings, session: Session, timer: Timer) -> int:
+    if settings.json:
+        names = {"session_id": session.id, "turn_id": timer.turn_id}
+        repeats = {"cron": timer.cron, "zone": timer.zone} if timer.cron else {}
+        terminal.out_json(names | {"status": "scheduled", "at": timer.at} | repeats)
+        return OK
+    short = (await session.info()).hash
+    due = display.when(timer.at) + f", and repeats at {display.schedule(timer)}" * bool(timer.cron)
+    terminal.out(f"Timer {timer.turn_id} of session {short} is due at {due}.")
+    if not settings.url:
+        again = f"greenroom chat --session {short}{flags.to_repeat(settings)}"
+        terminal.note(f"It runs under `greenroom serve`, or `{again}`.")
+    return OK

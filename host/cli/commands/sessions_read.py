@@ -9,7 +9,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from greenroom import Page, Session, Status
+from greenroom import Approval, Page, Question, Session, Status
 
 from ..config import flags
 from ..config.settings import Settings
@@ -75,12 +75,14 @@ async def show(settings: Settings, prefix: str, last: int | None, before: str | 
     async with hosts.reading(settings) as host:
         session = await host.sessions.find(prefix)
         info, messages = await session.info(), await session.messages(last, before)
-        approvals, now = await session.approvals(), await _status(settings, session)
+        approvals, questions = await session.approvals(), await session.questions()
+        now = await _status(settings, session)
     if now.problem:
         terminal.print_error(now.problem)
     if settings.json:
-        return terminal.out_json({"session": info, "messages": messages, "approvals": approvals})
-    display.record(info)
+        waits = {"approvals": approvals, "questions": questions, "waiting_for": now.waiting_for}
+        return terminal.out_json({"session": info, "messages": messages} | waits)
+    display.record(info, now.waiting_for)
     if info.todos:
         terminal.out()
         display.todos(info.todos)
@@ -92,8 +94,9 @@ async def show(settings: Settings, prefix: str, last: int | None, before: str | 
                 f"\n{message.id}  {at}  {terminal.one_line(message.model or '')}".rstrip()
             )
         transcript.message(message)
-    for approval in approvals:
-        transcript.notice(f"\n{approval.call_id}  {display.request(approval)}", "yellow")
+    requests: list[Approval | Question] = [*approvals, *questions]
+    for asked in requests:
+        transcript.notice(f"\n{display.id_of(asked)}  {display.request(asked)}", "yellow")
     return transcript.end_line()
 
 
@@ -101,7 +104,7 @@ async def show(settings: Settings, prefix: str, last: int | None, before: str | 
 @session_argument
 @flags.together(flags.model, flags.common)
 async def status(settings: Settings, prefix: str) -> None:
-    """Print a session's state, model and context size."""
+    """Print a session's state, what it waits for, and its model and context size."""
     async with hosts.reading(settings, with_agents=True) as host:
         session = await host.sessions.find(prefix)
         info, now = await session.info(), await _status(settings, session, bool(settings.app))
@@ -120,10 +123,10 @@ async def _status(settings: Settings, session: Session, app_loaded: bool = False
 
 @flags.command()
 @session_argument
-@click.option("--cancel", metavar="TIMER", help="Cancel this timer first.")
+@click.option("--cancel", metavar="TIMER", help="Cancel this timer or schedule first.")
 @flags.common
 async def timers(settings: Settings, prefix: str, cancel: str | None) -> None:
-    """List the messages that wait for their time."""
+    """List the messages that wait for their time, and the schedules."""
     async with hosts.editing(settings) if cancel else hosts.reading(settings) as host:
         session = await host.sessions.find(prefix)
         if cancel:

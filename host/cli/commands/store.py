@@ -1,18 +1,21 @@
 """`check`, `repair` and `migrate`: the commands that work on a store as a whole."""
 
+import asyncio
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
+from greenroom import Runtime
 from greenroom.actors import SessionView
 from greenroom.kernel import journal
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import FAILED, OK, CommandError
-from ..hosting import hosts
+from ..exits import FAILED, OK, CommandError, until_terminated
+from ..hosting import hosts, loading, replaying
 from ..ui import display, terminal
 
 if TYPE_CHECKING:
@@ -20,15 +23,44 @@ if TYPE_CHECKING:
 
 
 @flags.command()
-@flags.local
+@flags.together(flags.app, flags.workspace, flags.tools, flags.local)
 def check(settings: Settings) -> int:
-    """Read every record of a store, and report damage. It works beside a writer."""
-    report = _examine(settings, "check", journal.check)
-    if not report.ok:
-        terminal.print_error(
-            f"the store is damaged; run `greenroom repair{flags.to_repeat(settings)}`"
-        )
-    return OK if report.ok else FAILED
+    """Read every record of a store, and report damage. It works beside a writer.
+
+    With --app, also replay the unfinished turns against that code, and list those that it would
+    hold. No step or tool runs, and nothing is written.
+    """
+    hosts.require_local(settings, "check")
+    if not settings.app and (given := settings.flags.keys() & {"workspace", "mcp", "skills"}):
+        raise CommandError(f"--{min(given)} is for the replay, which needs --app")
+    found: dict[str, Any] = {"ok": True}
+    if settings.in_folder or not settings.app:
+        found = msgspec.to_builtins(_examine(settings, "check", journal.check), enc_hook=str)
+    if not found["ok"]:
+        terminal.print_error(f"the store is damaged; run `greenroom repair{_where(settings)}`")
+    if settings.app:
+        replayed, held = asyncio.run(until_terminated(_replay(settings)))
+        found |= {"ok": found["ok"] and not held, "replayed": replayed, "held": held}
+    if settings.json:
+        terminal.out_json(found)
+    return OK if found["ok"] else FAILED
+
+
+def _where(settings: Settings) -> str:
+    given = {name: value for name, value in settings.flags.items() if name in ("store", "config")}
+    return flags.to_repeat(msgspec.structs.replace(settings, flags=given))
+
+
+async def _replay(settings: Settings) -> tuple[int, list[replaying.Held]]:
+    async with Runtime(settings.store, read_only=True, **loading.assemble(settings)) as runtime:
+        replayed, held = await replaying.check_all(runtime)
+    if not settings.json:
+        for each in held:
+            line = f"session {each.hash} ({each.session_id}) of {each.agent}: {each.problem}"
+            terminal.out(terminal.one_line(line), "red")
+        turns = display.count(replayed, "unfinished turn")
+        terminal.out(f"{turns}: {len(held) or 'none'} would be held")
+    return replayed, held
 
 
 @flags.command()
@@ -38,18 +70,20 @@ def repair(settings: Settings) -> int:
 
     Damaged files are rewritten from their valid records, and the originals are kept.
     """
-    return OK if _examine(settings, "repair", journal.repair).ok else FAILED
+    hosts.require_local(settings, "repair")
+    report = _examine(settings, "repair", journal.repair)
+    if settings.json:
+        terminal.out_json(report)
+    return OK if report.ok else FAILED
 
 
 def _examine(
     settings: Settings, name: str, examine: Callable[[str, SessionView], journal.Report]
 ) -> journal.Report:
-    hosts.require_local(settings, name)
     if not settings.in_folder:
         raise CommandError(f"`{name}` is for a store in a folder; PostgreSQL checks its own pages")
     report = examine(settings.store, SessionView())
     if settings.json:
-        terminal.out_json(report)
         return report
     for problem in report.problems:
         terminal.out(terminal.one_line(str(problem)), "red" if problem.damage else "dim")

@@ -1,18 +1,21 @@
-"""Shows a turn until it ends, or is blocked on an approval that nobody here can answer."""
+"""Shows a turn until it ends, or only waits for something that cannot come from here."""
 
 import asyncio
 import signal
-from collections.abc import Collection
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime, timedelta
 
 from greenroom import (
     Approval,
     ApprovalNotFound,
+    Question,
+    QuestionNotFound,
     Session,
     SessionNotFound,
+    Status,
     Turn,
     TurnResult,
-    child_id,
+    Wait,
 )
 from greenroom.actors import events as ev
 
@@ -20,15 +23,17 @@ from ..exits import Interrupted, on_signal, race
 from ..ui import display
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
+from . import asking, replaying
 from .hosts import Host
+from .standstill import Standstill
 
-_QUESTION = "Allow? [y]es, [a]lways in this session, [n]o [reason]: "
-_POLL_SECONDS = 0.1
-_MOST_ROUND_MESSAGES = 1000  # messages
+_POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 1.0
+_SHORT_SLEEP = timedelta(minutes=1)
 
 
 class Follower:
-    """Shows one session's turns, asks for its approvals, and cancels a turn on Ctrl-C."""
+    """Shows one session's turns, asks its approvals and questions, and cancels a turn on Ctrl-C."""
 
     def __init__(
         self, host: Host, session: Session, transcript: Transcript, keyboard: Keyboard | None
@@ -36,20 +41,27 @@ class Follower:
         self.session = session
         self.seen = 0
         """The `seq` of the last event that was shown or skipped."""
+        self.unanswered = False
+        """An approval or a question has come that nobody here can answer."""
         self._host = host
         self._transcript = transcript
         self._keyboard = keyboard
-        self._started = False
         self._interrupted = asyncio.Event()
-        self._unanswered = asyncio.Event()
+        self._standstill = Standstill(host.sessions)
+        self._left: tuple[str, int] | None = None  # a turn's id, and its position
+        self._announced: set[Wait] = set()
+
+    @property
+    def left_waiting(self) -> bool:
+        """Whether the last `follow` left the session's turn unfinished."""
+        return self._left is not None
 
     async def follow(
         self, turn: Turn, *, after: int = 0, with_input: bool = False
     ) -> TurnResult | None:
-        """Show a turn's events past `after`. Returns its result, or None if it awaits approval."""
-        self._started = False
+        """Show a turn's events past `after`. Returns its result, or None if it is left waiting."""
+        self.unanswered, self._left, self._announced = False, None, set()
         self._interrupted.clear()
-        self._unanswered.clear()
         try:
             with on_signal(signal.SIGINT, self._interrupted.set):
                 return await race(
@@ -61,7 +73,17 @@ class Follower:
             self._transcript.end_line()
 
     async def next_turn(self, *, wait: bool) -> Turn | None:
-        """The next turn that started after `seen`: a queued input, a timer or another client's."""
+        """The turn that was left waiting, once it moves. Or else the next to start after `seen`.
+
+        That is a queued input, a timer or another client's.
+        """
+        if self._left:
+            turn_id, position = self._left
+            while await self._standstill.position(self.session.id) == position:
+                if not wait:
+                    return None
+                await asyncio.sleep(_LONGEST_POLL_SECONDS)
+            return await self.session.turn(turn_id)
         end = None if wait else (await self.session.info()).seq
         if end is not None and end <= self.seen:
             return None
@@ -81,10 +103,9 @@ class Follower:
                 if reached >= after or (event.seq or 0) > after:
                     self._transcript.event(event, with_input=with_input)
                 reached = event.seq or reached
-                self._started |= event.topic == ev.TurnStarted.topic
-                if event.topic == Approval.topic:
+                self.seen = max(self.seen, reached)
+                if isinstance(event.data, (Approval, Question)):
                     await self._ask(event.data)
-        self.seen = max(self.seen, reached)
         return await turn.result()
 
     async def _cancel(self, turn: Turn) -> None:
@@ -93,72 +114,69 @@ class Follower:
         await asyncio.Future()  # `_show` sees the turn end
 
     async def _until_blocked(self, turn: Turn) -> None:
-        """Return once only approvals are pending. Exiting earlier would interrupt running tools."""
-        while not (self._started or self._unanswered.is_set()):
-            await asyncio.sleep(_POLL_SECONDS)
-            waiting = await self.session.approvals()
-            if waiting and (await self.session.status()).turn_id != turn.id:
-                await self._ask(waiting[0])  # of a turn ahead of ours in the queue
-        await self._unanswered.wait()
+        """Return once the session only waits. Exiting earlier would interrupt running tools.
+
+        It polls, since the session's events do not tell what its sub-agents wait for.
+        """
+        pause, before = _POLL_SECONDS, None
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            pending = {each.call_id for each in await self.session.approvals()}
-            if pending and await self._waits_only_for(self.session.id, pending):
+            await asyncio.sleep(pause)
+            status = await self.session.status()
+            if status.turn_id != turn.id and status.state == "awaiting_approval":
+                for request in (await self._requests())[:1]:  # of a turn ahead of ours
+                    await self._ask(request)
+            position = await self._position_to_leave(status)
+            if position and position == before and status.turn_id:  # `_show` has had time
+                self._left = status.turn_id, position
                 return
+            before = position
+            pause = _POLL_SECONDS if position else min(1.5 * pause, _LONGEST_POLL_SECONDS)
 
-    async def _waits_only_for(self, session_id: str, pending: Collection[str]) -> bool:
-        try:
-            session = await self._host.sessions.get(session_id)
-        except SessionNotFound:  # not a sub-agent, so a tool is still running
-            return False
-        answered: set[str | None] = set()
-        for message in reversed(await session.messages(last=_MOST_ROUND_MESSAGES)):
-            if message.role == "assistant":
-                calls = [call.id for call in message.tool_calls if call.id not in answered]
-                below = [child_id(message.id, call) for call in calls if call not in pending]
-                return bool(calls) and all([await self._waits_only_for(c, pending) for c in below])
-            answered.add(message.call_id)
-        return False
+    async def _position_to_leave(self, status: Status) -> int | None:
+        """Say what the session has begun to wait for. Returns None if that is worth staying for."""
+        waits = status.waiting_for
+        if self._interrupted.is_set() or not (waits or status.problem):
+            return None
+        position = await self._standstill.position(self.session.id)
+        if status.problem:
+            return position if await replaying.problem_of(self._host, self.session) else None
+        if status.state == "awaiting_approval" and not self.unanswered:
+            return None
+        for wait in waits:
+            if wait.kind in ("signal", "sleep") and wait not in self._announced:
+                self._transcript.notice(f"(waiting for {display.wait(wait)})", "yellow")
+        self._announced = set(waits)
+        soon = datetime.now(UTC) + _SHORT_SLEEP
+        wakes_soon = any(w.kind == "sleep" and w.until and w.until < soon for w in waits)
+        return None if wakes_soon and not self.unanswered else position
 
-    async def _ask(self, approval: Approval) -> None:
-        if self._interrupted.is_set() or not await self._is_pending(approval):
+    async def _ask(self, request: Approval | Question) -> None:
+        if self._interrupted.is_set() or not await self._is_open(request):
             return
-        if self._keyboard is None or self._unanswered.is_set():
-            self._unanswered.set()
+        if self._keyboard is None or self.unanswered:
+            self.unanswered = True
             return
         asker = ""
-        if approval.session_id != self.session.id:
-            info = await (await self._host.sessions.get(approval.session_id)).info()
+        if request.session_id != self.session.id:
+            info = await (await self._host.sessions.get(request.session_id)).info()
             asker = f"sub-agent {info.agent}: "
-        self._transcript.notice(asker + display.request(approval), "yellow")
+        self._transcript.notice(asker + display.request(request), "yellow")
         try:
-            with suppress(ApprovalNotFound):
-                await race(self._answer(approval, self._keyboard), self._until_resolved(approval))
+            with suppress(ApprovalNotFound, QuestionNotFound):
+                answer = asking.ask(self.session, request, self._keyboard, self._transcript)
+                self.unanswered = not await race(answer, self._until_resolved(request))
         except Interrupted:
             self._interrupted.set()
 
-    async def _answer(self, approval: Approval, keyboard: Keyboard) -> None:
-        while (line := await keyboard.answer(_QUESTION)) is not None:
-            word, _, reason = line.strip().partition(" ")
-            match word.lower().rstrip(",.:"), reason.strip():
-                case "y" | "yes", "":
-                    return await self.session.approve(approval.call_id)
-                case "a" | "always", "":
-                    return await self.session.approve(approval.call_id, always=True)
-                case "n" | "no", reason:
-                    return await self.session.deny(approval.call_id, reason)
-            if not keyboard.interactive:
-                self._transcript.notice("The next line of input is not y, a or n.", "yellow")
-                break
-        self._unanswered.set()
-        return None
-
-    async def _until_resolved(self, approval: Approval) -> None:
-        """Return when the question has expired, or was answered elsewhere."""
+    async def _until_resolved(self, request: Approval | Question) -> bool:
+        """Return when it has expired, or was answered elsewhere."""
         while True:
-            await asyncio.sleep(10 * _POLL_SECONDS)
-            if not await self._is_pending(approval):
-                return
+            await asyncio.sleep(_LONGEST_POLL_SECONDS)
+            if not await self._is_open(request):
+                return True
 
-    async def _is_pending(self, approval: Approval) -> bool:
-        return any(each.call_id == approval.call_id for each in await self.session.approvals())
+    async def _is_open(self, request: Approval | Question) -> bool:
+        return display.id_of(request) in map(display.id_of, await self._requests())
+
+    async def _requests(self) -> list[Approval | Question]:
+        return [*await self.session.approvals(), *await self.session.questions()]

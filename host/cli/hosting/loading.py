@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Toolset
+from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Toolset, ask_user
 from greenroom.actors import ModelReply, ModelRequest, ModelStream
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 
@@ -33,7 +33,7 @@ _PROVIDERS: dict[str, Callable[..., Plugin]] = {
     "anthropic": Anthropic,
     "ollama": Ollama,
 }
-_BUILT_IN = ("files", "shell", "todos", "memory", "skills")
+_BUILT_IN = ("files", "shell", "todos", "memory", "skills", "ask_user")
 _ALLOWABLE = ("all", "files", "write_file", "edit_file", "shell", "mcp")
 
 
@@ -44,6 +44,15 @@ class _NoModel(Model):
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         raise ModelError(NO_MODEL)
+
+
+class _AskUser(Plugin):
+    """Off unless enabled, since a question stops a script that expects an answer."""
+
+    name = "ask_user"
+
+    def provides(self) -> Iterable[object]:
+        return [ask_user]
 
 
 def assemble(settings: Settings) -> dict[str, Any]:
@@ -124,6 +133,8 @@ def _built_in(settings: Settings) -> list[Plugin]:
         "memory": (Memory, {}),
         "skills": (Skills, {"folders": settings.skills}),
     }
+    if _AskUser.name in settings.plugins:
+        recipes[_AskUser.name] = (_AskUser, {})
     plugins = []
     for name, (factory, fixed) in recipes.items():
         options = settings.plugins.get(name, {})
@@ -171,6 +182,11 @@ def _agents(settings: Settings) -> list[Agent]:
     else:
         first, others = Agent(model=_NoModel(), instructions=_INSTRUCTIONS, tools=["*"]), []
     changes = {key: value for key in AGENT_SETTINGS if (value := getattr(settings, key))}
+    if not first.model:  # a workflow. A file's or a variable's value is a default for any agent
+        if given := changes.keys() & settings.flags.keys():
+            flag = min(given).replace("_", "-")
+            raise CommandError(f"the agent {first.name!r} asks no model, so takes no --{flag}")
+        changes = {}
     return [replace(first, **changes) if changes else first, *others]
 
 

@@ -19,7 +19,7 @@ from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import CommandError
 from ..ui.terminal import one_line
-from . import hosts, loading
+from . import hosts, loading, replaying
 from .hosts import Host
 
 UNFINISHED = ("streaming", "tool_exec", "awaiting_approval")
@@ -52,6 +52,17 @@ def require_agent(host: Host, name: str | None) -> None:
             raise AgentNotFound(f"the agent {name!r} is not among those here ({', '.join(names)})")
 
 
+async def require_model_use(host: Host, session: Session) -> None:
+    """Refuse to choose a model for an agent that asks none, as a workflow does."""
+    name = (await session.info()).agent
+    if isinstance(host, Runtime):  # asking for the status would resume its turn
+        asks_none = any(agent.name == name and not agent.model for agent in host.agents)
+    else:
+        asks_none = (await session.status()).model is None
+    if asks_none:
+        raise CommandError(f"the agent {name!r} asks no model, so none can be chosen for it")
+
+
 async def existing(host: Host, choices: TurnFlags) -> Session | None:
     """The session that the flags name, not yet activated, or None if they ask for a new one."""
     if choices.last:
@@ -82,6 +93,7 @@ async def create(host: Host, settings: Settings, choices: TurnFlags, opening: st
     configured = {"model": settings.model, "small_model": settings.small_model}
     if models := _roles(settings.flags if settings.url or settings.app else configured):
         try:
+            await require_model_use(host, session)
             await session.update(models=models)
         except Exception:
             await host.sessions.delete(session.id)
@@ -109,24 +121,27 @@ async def wake(
 ) -> tuple[Turn | None, int]:
     """Apply the flags and activate a session. Returns its unfinished turn and its last `seq`."""
     info = await session.info()
-    require_model(settings, info)
     if choices and choices.agent not in (None, info.agent):
         raise CommandError(
             f"session {info.hash} belongs to the agent {info.agent!r}; leave out --agent"
         )
     if isinstance(host, Runtime):
         await _require_resumable(host, settings, session, info)
+    require_model(settings, info)
     metadata = _workspace_metadata(settings) | (choices.metadata if choices else {})
     changes: dict[str, Any] = {
         "title": choices.title if choices else None,
         "models": _differing(_roles(settings.flags), info.models),
         "metadata": _differing(metadata, info.metadata),
     }
+    if changes["models"]:
+        await require_model_use(host, session)
     if any(changes.values()):  # before anything else wakes it, so that a resumed turn obeys them
         await session.update(**changes)
     status = await session.status()
-    if status.turn_id and status.problem:
-        raise CommandError(f"session {info.hash} cannot go on: {status.problem}")
+    if status.turn_id and (problem := await replaying.problem_of(host, session)):
+        hint = "" if settings.url else "; give the --app or --config that it began with"
+        raise CommandError(f"session {info.hash} cannot go on: {problem}{hint}")
     return await session.turn(status.turn_id) if status.turn_id else None, info.seq
 
 

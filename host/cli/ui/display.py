@@ -1,12 +1,13 @@
-"""Formats sessions, usage, timers and approvals for the terminal."""
+"""Formats sessions, usage, timers, waits, approvals and questions for the terminal."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from greenroom import Approval, SessionInfo, Status, Timer, Todo, Usage
+from greenroom import Approval, Question, SessionInfo, Status, Timer, Todo, Usage, Wait
 from greenroom.actors import Summary
 
+from . import answers
 from .terminal import as_json, one_line, out, table
 
 _MARKS = {"pending": "[ ]", "in_progress": "[~]", "completed": "[x]", "failed": "[!]"}
@@ -41,7 +42,7 @@ def sessions(infos: Iterable[SessionInfo]) -> None:
             info.hash,
             one_line(info.id, 32),
             when(info.updated_at),
-            "archived" if info.archived else info.state,
+            "archived" if info.archived else _state(info),
             info.message_count,
             cost(info.usage),
             one_line(info.title, 60),
@@ -51,7 +52,23 @@ def sessions(infos: Iterable[SessionInfo]) -> None:
     table(rows, ("HASH", "ID", "UPDATED", "STATE", "MESSAGES", "COST", "TITLE"))
 
 
-def record(info: SessionInfo) -> None:
+def _state(info: SessionInfo) -> str:
+    return "waiting" if info.state == "tool_exec" and info.waiting_for else info.state
+
+
+def wait(each: Wait) -> str:
+    """Words that follow "waiting for"."""
+    name = one_line(each.name)
+    what = {
+        "approval": f"approval of call {name}",
+        "question": f"an answer to question {name}",
+        "signal": f"the signal {name!r}",
+        "sleep": "a sleep",
+    }[each.kind]
+    return f"{what}, until {when(each.until)}" if each.until else what
+
+
+def record(info: SessionInfo, waits: Sequence[Wait]) -> None:
     _fields(
         {
             "id": info.id,
@@ -59,6 +76,7 @@ def record(info: SessionInfo) -> None:
             "title": info.title,
             "agent": info.agent,
             "state": info.state + ", archived" * info.archived + ", incognito" * info.incognito,
+            "waits for": "; ".join(map(wait, waits)),
             "parent": info.parent,
             "fork of": info.forked_from,
             "model": info.models.get("large"),
@@ -84,6 +102,7 @@ def status(now: Status, info: SessionInfo) -> None:
         {
             "session": f"{info.hash} {info.title}",
             "state": now.state,
+            "waits for": "; ".join(map(wait, now.waiting_for)),
             "model": model(now),
             "context": context,
             "turns": f"{now.turn_count:,}, and {now.queued_inputs:,} queued",
@@ -113,12 +132,36 @@ def todos(items: Sequence[Todo]) -> None:
 
 
 def timers(items: Sequence[Timer]) -> None:
-    rows = ((timer.turn_id, when(timer.at), one_line(timer.text, 60)) for timer in items)
-    table(rows, ("TIMER", "DUE", "TEXT"))
+    repeats = any(timer.cron for timer in items)
+    rows = (
+        (timer.turn_id, when(timer.at), *[schedule(timer)] * repeats, one_line(timer.text, 60))
+        for timer in items
+    )
+    table(rows, ("TIMER", "DUE", *["REPEATS"] * repeats, "TEXT"))
 
 
-def request(approval: Approval) -> str:
-    """Format a call that needs approval. Nothing is truncated, so the user sees all of it."""
+def schedule(timer: Timer) -> str:
+    return f"{timer.cron} ({timer.zone})" if timer.cron else ""
+
+
+def id_of(asked: Approval | Question) -> str:
+    return asked.call_id if isinstance(asked, Approval) else asked.id
+
+
+def request(asked: Approval | Question) -> str:
+    """Format an approval or a question. Nothing is truncated, so the user sees all of it."""
+    return _approval(asked) if isinstance(asked, Approval) else _question(asked)
+
+
+def _question(question: Question) -> str:
+    prompt = question.prompt.replace("\n", "\n| ")
+    lines = [f"? {prompt}", f"  Answer with {one_line(answers.hint(question.schema))}"]
+    if question.expires_at:
+        lines.append(f"  It expires at {when(question.expires_at)}.")
+    return "\n".join(lines)
+
+
+def _approval(approval: Approval) -> str:
     lines = [f"{one_line(approval.name)} needs approval"]
     for name, value in approval.arguments.items():
         text = value if isinstance(value, str) else as_json(value)

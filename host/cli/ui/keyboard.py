@@ -14,8 +14,8 @@ class Keyboard(Protocol):
     async def message(self) -> str | None:
         """The next message, or None at the end of input. Cancelling loses nothing typed."""
 
-    async def answer(self, question: str) -> str | None:
-        """The answer to a question, or None at the end of input."""
+    async def answer(self, question: str, draft: str = "") -> str | None:
+        """The answer to a question, or None at the end of input. A terminal starts at `draft`."""
 
     def recall(self, messages: Iterable[str]) -> None:
         """Add earlier messages to the prompt's history."""
@@ -42,7 +42,7 @@ class Piped:
         self._next = None
         return line.decode("utf-8-sig", "replace").rstrip("\r\n") if line else None
 
-    async def answer(self, question: str) -> str | None:
+    async def answer(self, question: str, draft: str = "") -> str | None:
         return await self.message()
 
     def recall(self, messages: Iterable[str]) -> None:

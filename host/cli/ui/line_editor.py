@@ -49,12 +49,14 @@ class LineEditor:
             self._unsent = self._messages.default_buffer.text
             raise
 
-    async def answer(self, question: str) -> str | None:
+    async def answer(self, question: str, draft: str = "") -> str | None:
         # Discard what was typed before the question appeared.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self._questions.input)
         try:
-            return await self._questions.prompt_async([("bold", question)], handle_sigint=False)
+            return await self._questions.prompt_async(
+                [("bold", question)], default=draft, handle_sigint=False
+            )
         except EOFError:
             return None
 

@@ -5,9 +5,10 @@ from typing import TextIO
 
 from greenroom import Event, Message, TurnResult
 from greenroom.actors import events as ev
+from greenroom.actors.values.messages import INTERIM
 
 from . import display
-from .terminal import Style, one_line, write
+from .terminal import Style, as_json, one_line, write
 
 _PREVIEW = 160
 
@@ -57,6 +58,8 @@ class Transcript:
             self.notice(f"{speaker}> {message.text}{images}", "bold")
 
     def event(self, event: Event, *, with_input: bool = False) -> None:
+        if not event.built_in:
+            return
         data = event.data
         match event.topic:
             case ev.Delta.topic if self._streaming:
@@ -69,7 +72,13 @@ class Transcript:
             case Message.topic if data.role == "assistant":
                 self._drafted = False
                 self._answer("" if self._streaming else data.text)
-                self._calls(data)
+                self.end_line()
+                if INTERIM not in data.metadata:  # a run's call was shown when it was made
+                    self._calls(data)
+            case ev.StepCalled.topic:
+                self.notice(f"* {display.call(data.call.name, data.call.arguments)}", "cyan")
+            case ev.ApprovalResolved.topic if data.arguments is not None:
+                self.notice(f"  edited to {one_line(as_json(data.arguments), _PREVIEW)}", "cyan")
             case Message.topic if with_input and data.role == "user":
                 self.message(data)
             case ev.ToolProgress.topic:

@@ -7,7 +7,7 @@ import structlog
 
 from greenroom.cli import main
 from tests.fake_openai import FakeOpenAI
-from tests.host.cli.driving import Ended, Process
+from tests.host.cli.driving import FLOWS, Ended, Process
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +59,13 @@ def refused(cli):
 @pytest.fixture
 def offline(monkeypatch):
     monkeypatch.setenv("GREENROOM_MODEL", "offline")
+
+
+@pytest.fixture
+def flows(folder):
+    """The module `flows`, whose agents are workflows."""
+    (path := folder / "flows.py").write_text(FLOWS)
+    return path
 
 
 @pytest.fixture

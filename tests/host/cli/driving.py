@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import struct
 import subprocess
 import sys
@@ -52,9 +53,78 @@ boss = Agent(name="boss", model="offline", tools=[clerk])
 team = [boss, clerk]
 '''
 
+FLOWS = '''
+import asyncio
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from greenroom import Agent, Run, tool, workflow
+
+def did(what: str) -> str:
+    with Path("effects").open("a") as effects:
+        effects.write(what + "\\n")
+    return what
+
+@dataclass
+class Address:
+    street: str
+    number: int
+
+class Size(Enum):
+    small = "small"
+    large = "large"
+
+KINDS = {"text": str, "bool": bool, "int": int, "address": Address, "size": Size}
+
+@tool(approval=True)
+async def pay(cents: int) -> str:
+    """Pay."""
+    return did(f"paid {cents}")
+
+@workflow
+async def asks(run: Run, text: str) -> str:
+    return repr(await run.ask("Which?", KINDS[text]))
+
+@workflow
+async def claim(run: Run, text: str) -> str:
+    await run.step(did, "looked")
+    return repr(await run.wait("paid"))
+
+@workflow
+async def pays(run: Run, text: str) -> str:
+    return await run.call(pay, cents=450)
+
+@workflow
+async def naps(run: Run, text: str) -> str:
+    await run.sleep(float(text))
+    return "rested"
+
+async def slowly() -> str:
+    await asyncio.sleep(0.5)
+    return did("ended")
+
+@workflow
+async def busy(run: Run, text: str) -> str:
+    return repr(await asyncio.gather(run.ask("Which?"), run.step(slowly)))
+
+@workflow
+async def lead(run: Run, text: str) -> str:
+    name, task = text.split()
+    return "led " + await run.delegate({"asks": asks, "claim": claim, "naps": naps}[name], task)
+
+boss = Agent(name="boss", model="offline", tools=[lead])
+every = [boss, busy, pays]
+'''
+
+
+def advised(ended, purpose):
+    """The arguments of the first command that the output advises."""
+    return shlex.split(re.search(f"To {purpose} it: greenroom (.*)", ended.err)[1])
+
 
 def effects():
-    """What the tools of `APP` have done."""
+    """What the tools and steps of `APP` and `FLOWS` have done."""
     return Path("effects").read_text().splitlines() if Path("effects").exists() else []
 
 

@@ -1,10 +1,8 @@
 import json
-import re
-import shlex
 
 import pytest
 
-from tests.host.cli.driving import APP, effects, write
+from tests.host.cli.driving import APP, advised, effects, write
 
 REFUND = '!refund {"order": "A1"}'
 DELEGATE = f"!clerk {json.dumps({'task': REFUND})}"
@@ -13,11 +11,6 @@ DELEGATE = f"!clerk {json.dumps({'task': REFUND})}"
 @pytest.fixture(autouse=True)
 def shop(folder):
     (folder / "shop.py").write_text(APP)
-
-
-def advised(ended, verb):
-    """The arguments of the first command that the output advises."""
-    return shlex.split(re.search(f"To {verb} it: greenroom (.*)", ended.err)[1])
 
 
 def waiting(cli):
@@ -115,3 +108,29 @@ def test_an_approved_call_does_not_run_in_another_folder_by_accident(
 def test_an_incognito_run_gives_no_advice_that_cannot_work(cli, offline):
     left = cli("run", "--incognito", write("a.txt"), code=3)
     assert "--allow" in left.err and "To approve" not in left.err
+
+
+def test_an_edit_must_fit_and_is_what_runs(cli, refused, flows):
+    left = cli("run", "--app", "flows:pays", "go", code=3)
+    approve = [*advised(left, "approve"), "--arguments"]
+    assert "must be JSON" in refused(*approve, "{cents: 1}")
+    assert "JSON object" in refused(*approve, "null")
+    assert "does not fit 'pay'" in refused(*approve, '{"cents": "many"}')
+    assert "--app" in refused(*approve[:3], "--arguments", '{"cents": 1}')
+    ended = cli(*approve, '{"cents": 9007199254740993}')
+    assert effects() == ["paid 9007199254740993"] and "edited to" in ended.err
+    assert left.err.count("* pay") == 1 and "* pay" not in ended.err
+
+
+def test_chat_takes_an_edit_and_asks_again_if_it_does_not_fit(cli):
+    lines = f'{REFUND}\ne {{"order": 1}}\ne\n{{"order": "B2"}}\n'
+    assert "does not fit" in cli("chat", "--app", "shop:clerk", stdin=lines).out
+    assert effects() == ["refunded B2"]
+
+
+@pytest.mark.slow
+def test_an_edit_at_a_terminal_starts_from_the_calls_own_arguments(start, flows):
+    run = start("run", "--app", "flows:pays", "go", terminal=True)
+    run.say("e")
+    run.at_prompt("\x7f\x7f}\r")
+    assert run.finish() == 0 and effects() == ["paid 45"]
