@@ -1,6 +1,7 @@
 // The calls of the HTTP API. Paths are relative, so the console works under any prefix.
 
 import { report } from "./connection.js";
+import { parse, stringify, withTyped } from "./json.js";
 import { forgetToken, token } from "./token.js";
 
 const PATIENCE_MS = 30_000;
@@ -30,11 +31,7 @@ export async function request(method, path, { query, body, headers, signal } = {
         ...(body && { "Content-Type": "application/json" }),
         ...headers,
       },
-      body:
-        body &&
-        JSON.stringify(body, (_, value) =>
-          typeof value === "string" ? value.toWellFormed() : value,
-        ),
+      body: typeof body === "string" ? body : body && stringify(body),
       cache: "no-store",
       signal: signal ?? AbortSignal.timeout(PATIENCE_MS),
     }).catch(() => null);
@@ -55,7 +52,7 @@ export async function request(method, path, { query, body, headers, signal } = {
 
 async function call(method, path, options) {
   const response = await request(method, path, options);
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 const get = (path, query) => call("GET", path, { query });
@@ -71,6 +68,9 @@ export const sessionInfo = (id) => get(at(id));
 export const sessionStatus = (id) => get(`${at(id)}/status`);
 export const sessionApprovals = (id) => get(`${at(id)}/approvals`);
 export const allApprovals = (limit) => get("v1/approvals", { limit });
+export const sessionQuestions = (id) => get(`${at(id)}/questions`);
+export const allQuestions = (limit) => get("v1/questions", { limit });
+export const sessionTimers = (id) => get(`${at(id)}/timers`);
 export const agentNames = async () => (await get("v1/agents")).map((agent) => agent.name);
 
 export const createSession = (details) => post("v1/sessions", details);
@@ -81,8 +81,26 @@ export const command = (id, verb) => post(`${at(id)}/${verb}`);
 export const cancelTurn = (id, turn) => post(`${at(id)}/turns/${segment(turn)}/cancel`);
 export const send = (id, input, key) => post(`${at(id)}/turns`, input, { "Idempotency-Key": key });
 
-export function answer({ session_id, call_id }, verdict) {
-  return post(`${at(session_id)}/approvals/${segment(call_id)}`, { ...verdict, by: "console" });
+/** `edit` is JSON text: the arguments to run the call with. */
+export function answer({ session_id, call_id }, verdict, edit) {
+  const fields = { ...verdict, by: "console" };
+  const body = edit === undefined ? fields : withTyped(fields, "arguments", edit);
+  return post(`${at(session_id)}/approvals/${segment(call_id)}`, body);
+}
+
+/** `value` is JSON text, here and in `signal`. */
+export function answerQuestion({ session_id, id }, value) {
+  const body = withTyped({ by: "console" }, "value", value);
+  return post(`${at(session_id)}/questions/${segment(id)}`, body);
+}
+
+export function signal(id, name, value, key) {
+  return post(`${at(id)}/signals/${segment(name)}`, withTyped({ key }, "value", value));
+}
+
+/** An idempotency key. */
+export function randomKey() {
+  return `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 }
 
 /** The session that `text` names by its id or hash, if any, and then those that hold its words. */

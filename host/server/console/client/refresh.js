@@ -14,6 +14,8 @@ const TOPICS = [
   "tool.started",
   "tool.finished",
   "approval.*",
+  "question.*",
+  "run.*",
 ];
 const TICK_MS = 1000;
 const QUIET_TICKS = 15; // between reads when nothing seems to happen, or nobody is looking

@@ -5,6 +5,7 @@
 
 import { ApiError, request } from "./api.js";
 import { forget, report } from "./connection.js";
+import { parse } from "./json.js";
 import { eventParser } from "./sse.js";
 
 const SILENCE_MS = 45_000; // the server pings well within this
@@ -65,7 +66,7 @@ export async function readRange(path, after, through, signal) {
   try {
     for await (const frames of batches(await request("GET", path, options), () => done.abort())) {
       for (const frame of frames) {
-        const event = JSON.parse(frame.data);
+        const event = parse(frame.data);
         if (event.seq) events.push(event);
         if (event.seq >= through) return events;
       }

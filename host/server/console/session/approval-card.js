@@ -1,10 +1,11 @@
 // The card for a tool call that awaits approval.
 
 import * as api from "../client/api.js";
+import { KEEPS_DIGITS } from "../client/json.js";
 import { refreshViews } from "../client/refresh.js";
-import { ask, attempt, input } from "../ui/dialogs.js";
+import { ask, attempt, input, jsonBox } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { when } from "../ui/format.js";
+import { editable, when } from "../ui/format.js";
 import { fields, sessionLink } from "../ui/widgets.js";
 
 /** `origin` names the session that asks, where that is not the one on the page. */
@@ -43,8 +44,25 @@ export function approvalCard(approval, origin) {
         `This session stops asking about ${name}`,
       ),
       button("button", "Deny", () => deny(approval)),
+      button("button", "Edit", () => edit(approval), "Approve it with other arguments"),
     ),
   );
+}
+
+async function edit(approval) {
+  const text = editable(approval.arguments);
+  await ask({
+    title: `Edit ${approval.name}`,
+    body: [
+      jsonBox("Arguments", "typed", text, { rows: 10 }),
+      !KEEPS_DIGITS &&
+        /\d{16}|\de\+/.test(text) &&
+        h("p.problem", null, "This browser rounds long numbers. Check each before you approve."),
+    ],
+    verb: "Approve",
+    submit: ({ typed }) => api.answer(approval, { approved: true }, typed),
+  });
+  refreshViews();
 }
 
 async function deny(approval) {

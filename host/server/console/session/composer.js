@@ -65,6 +65,12 @@ export class Composer {
     this.#cancel.hidden = this.#whenBusy.hidden = !busy;
   }
 
+  /** An agent that asks no model, such as a workflow, cannot be steered. */
+  set steerable(steerable) {
+    const option = this.#whenBusy.querySelector("[value=steer]");
+    option.hidden = option.disabled = !steerable;
+  }
+
   focus() {
     this.#text.focus();
   }
@@ -74,7 +80,7 @@ export class Composer {
     const text = this.#text.value;
     if (this.#sending || !text.trim()) return;
     // A send whose answer was lost may have been stored. Under the same key, a retry runs once.
-    if (this.#attempt?.text !== text) this.#attempt = { text, key: randomKey() };
+    if (this.#attempt?.text !== text) this.#attempt = { text, key: api.randomKey() };
     this.#sending = true;
     this.#problem.textContent = "";
     try {
@@ -93,8 +99,4 @@ export class Composer {
       this.#sending = false;
     }
   }
-}
-
-function randomKey() {
-  return `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 }

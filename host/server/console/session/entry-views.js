@@ -5,7 +5,18 @@
 // and `withdraw(turnId)`.
 
 import { h } from "../ui/dom.js";
-import { cost, counted, duration, oneLine, short, tokensOf, when, whole } from "../ui/format.js";
+import {
+  cost,
+  counted,
+  dueText,
+  duration,
+  literal,
+  oneLine,
+  short,
+  tokensOf,
+  when,
+  whole,
+} from "../ui/format.js";
 import { badge, fields, sessionLink, time } from "../ui/widgets.js";
 import { partsOf, textOf } from "./entries.js";
 
@@ -23,9 +34,15 @@ const CALL_STATES = {
   cancelled: ["Cancelled while running", "warn"],
   unknown: ["Outcome unknown", "warn"],
 };
+const QUESTION_STATES = {
+  open: ["Needs an answer", "warn"],
+  answered: ["Answered", "good"],
+  expired: ["Expired", "plain"],
+  withdrawn: ["Withdrawn", "plain"],
+};
 
 export function entryView(entry, view) {
-  return { message, call, note, summary }[entry.kind](entry, view);
+  return { message, call, question, note, summary }[entry.kind](entry, view);
 }
 
 /** The answer that the model is writing. Of a very long one, only the end is laid out. */
@@ -46,8 +63,8 @@ export function draftView({ text, reasoning }, view) {
   );
 }
 
-export function waitingView({ key, turn, text, due, steers }, view) {
-  const why = due ? `Scheduled for ${when(due)}` : steers ? "Joins at the next step" : "Queued";
+export function waitingView({ key, turn, text, due, cron, zone, steers }, view) {
+  const why = due ? dueText(due, cron, zone) : steers ? "Joins at the next step" : "Queued";
   return h(
     "article.message.waiting",
     { key, "data-role": "user" },
@@ -104,9 +121,13 @@ function call(entry, view) {
         h("code.name", null, entry.name ?? "tool"),
         h("span.gist", null, oneLine(entry.arguments)),
         startedAt && endedAt && h("span.faint", null, duration(startedAt, endedAt)),
+        answer?.arguments && badge("Edited", "warn"),
         badge(...(CALL_STATES[state] ?? [state, "plain"])),
       ),
       entry.arguments && h("section", null, h("h3", null, "Arguments"), fields(entry.arguments)),
+      answer?.arguments &&
+        entry.proposed &&
+        h("section", null, h("h3", null, "Before the edit"), fields(entry.proposed)),
       answer?.approved &&
         h(
           "section.faint",
@@ -127,6 +148,27 @@ function call(entry, view) {
     progress && h("p.below", null, progress.slice(-300)),
     state !== "ok" && entry.text && h("p.below.why", null, entry.text.slice(0, 300)),
     entry.child && h("p.below", null, sessionLink(entry.child, "Open the sub-agent’s session")),
+  );
+}
+
+function question({ key, prompt, outcome = "open", value, by }) {
+  return h(
+    "div.call.asked",
+    { key },
+    h(
+      "details",
+      null,
+      h(
+        "summary",
+        null,
+        h("span.name", null, "Question"),
+        h("span.gist", null, prompt.slice(0, 200)),
+        badge(...QUESTION_STATES[outcome]),
+      ),
+      h("section", null, h("div.text", null, prompt)),
+      by && h("section.faint", null, `Answered by ${by}`),
+    ),
+    value !== undefined && outcome === "answered" && h("p.below", null, literal(value)),
   );
 }
 

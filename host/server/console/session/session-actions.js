@@ -2,7 +2,7 @@
 
 import * as api from "../client/api.js";
 import { refreshViews } from "../client/refresh.js";
-import { ask, attempt, checkbox, input } from "../ui/dialogs.js";
+import { ask, attempt, checkbox, input, jsonBox } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
 import { nameOf } from "../ui/format.js";
 import { openSession } from "../ui/routes.js";
@@ -60,6 +60,25 @@ export async function fork(info, through) {
     submit: async ({ title }) => (made = await api.forkSession(info.id, { title, through })),
   });
   if (made) show(made);
+}
+
+export async function sendSignal(id, awaited = "") {
+  // A signal whose answer was lost may have been stored. Under the same key, a retry counts once.
+  let last = null;
+  await ask({
+    title: "Send a signal",
+    body: [
+      input("Name", "name", { value: awaited, required: true }),
+      jsonBox("Value", "value", "", { placeholder: "Optional JSON. Text needs quotes." }),
+      input("Key", "key", { placeholder: "Optional. A repeat of it counts once." }),
+    ],
+    verb: "Send",
+    submit({ name, value, key }) {
+      if (last?.value !== value) last = { value, key: api.randomKey() };
+      return api.signal(id, name, value.trim() || "null", key || last.key);
+    },
+  });
+  refreshViews();
 }
 
 export function remove(info) {

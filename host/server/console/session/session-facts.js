@@ -1,9 +1,12 @@
-// The panel beside a conversation: context, usage, todos, sub-agents and the session's record.
+// The panel beside a conversation: context, usage, todos, timers, sub-agents and the record.
 
+import * as api from "../client/api.js";
+import { attempt } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { cost, dateAndTime, short, whole } from "../ui/format.js";
+import { cost, dateAndTime, dueText, short, whole } from "../ui/format.js";
 import { fields, sessionLink, stateBadge } from "../ui/widgets.js";
 
+const MOST_TIMERS = 20;
 const TODO_STATES = {
   pending: "To do",
   in_progress: "In progress",
@@ -11,12 +14,12 @@ const TODO_STATES = {
   failed: "Failed",
 };
 
-export function sessionFacts({ info, status, children }) {
+export function sessionFacts({ info, status, timers, children }) {
   const { usage, todos } = info;
   const done = todos.filter((todo) => todo.status === "completed").length;
   const below = children?.sessions ?? [];
   return [
-    status &&
+    status?.model != null &&
       section("Context", status.percent != null && `${Math.round(status.percent)}%`, gauge(status)),
     section(
       "Usage",
@@ -32,6 +35,16 @@ export function sessionFacts({ info, status, children }) {
     ),
     todos.length > 0 &&
       section("Todos", `${done} of ${todos.length}`, h("ul.todos", null, todos.map(todo))),
+    timers.length > 0 &&
+      section(
+        "Timers",
+        timers.length > MOST_TIMERS && `next ${MOST_TIMERS} of ${whole(timers.length)}`,
+        h(
+          "ul.timers",
+          null,
+          timers.slice(0, MOST_TIMERS).map((each) => timer(info.id, each)),
+        ),
+      ),
     below.length > 0 &&
       section(
         "Sub-agents",
@@ -91,11 +104,22 @@ function todo({ content, status, active_form }) {
   );
 }
 
+function timer(id, { turn_id, at, text, cron, zone }) {
+  const onclick = (event) =>
+    event.detail < 2 && attempt("cancel the timer", api.cancelTurn(id, turn_id));
+  return h(
+    "li",
+    { key: turn_id },
+    h("div", null, text.slice(0, 100), h("p.faint", null, dueText(at, cron, zone))),
+    h("button.quiet", { onclick }, "Cancel"),
+  );
+}
+
 function child(info) {
   return h(
     "li",
     { key: info.id },
     sessionLink(info.id, info.title || info.agent),
-    stateBadge(info.state),
+    stateBadge(info),
   );
 }

@@ -48,6 +48,11 @@ export function input(label, name, attributes) {
   return h("label", null, label, h("input", { name, autocomplete: "off", ...attributes }));
 }
 
+export function jsonBox(label, name, text, attributes) {
+  const box = h("textarea.json", { name, rows: 4, spellcheck: "false", ...attributes }, text);
+  return h("label", null, label, box);
+}
+
 export function checkbox(label, name) {
   return h("label.check", null, h("input", { name, type: "checkbox" }), label);
 }

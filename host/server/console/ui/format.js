@@ -45,8 +45,25 @@ export function literal(value) {
   return text.replace(UNSEEN, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
 }
 
+/** A value as JSON to edit. What `literal` spells out is escaped here too, in JSON's own way. */
+export function editable(value) {
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value, null, 2).replace(UNSEEN, (it) => it.split("").map(escape).join(""));
+}
+
+/** What a wait for a signal, or a sleep, is for and when it ends. */
+export function waitText(signal, until) {
+  const what = signal ? `Waiting for the signal “${signal}”` : "Sleeping";
+  return until ? `${what} (until ${when(until)})` : what;
+}
+
+export function dueText(at, cron, zone) {
+  return cron ? `Repeats at ${cron} (${zone}), next at ${when(at)}` : `Scheduled for ${when(at)}`;
+}
+
 export function oneLine(data, most = 200) {
-  const isRecord = data && typeof data === "object" && !Array.isArray(data);
+  const isRecord =
+    data && typeof data === "object" && !Array.isArray(data) && !JSON.isRawJSON?.(data);
   const text = isRecord
     ? Object.entries(data)
         .map(([key, value]) => `${key}: ${JSON.stringify(value)}`)

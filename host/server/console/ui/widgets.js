@@ -13,11 +13,22 @@ const STATES = {
   error: ["Error", "bad"],
   closed: ["Closed", "plain"],
 };
+const WAITS = {
+  approval: STATES.awaiting_approval,
+  question: ["Needs an answer", "warn"],
+  signal: ["Waiting for a signal", "plain"],
+  sleep: ["Sleeping", "plain"],
+};
 
 export const badge = (label, tone) => h("span.state", { "data-tone": tone }, label);
-export const stateBadge = (state) => badge(...(STATES[state] ?? [state, "plain"]));
 export const time = (at, text) => h("time", { datetime: at, title: dateAndTime(at) }, text);
 export const sessionLink = (id, text = id) => h("a", { href: sessionHref(id), title: id }, text);
+
+/** What a session waits for says more than its state. */
+export function stateBadge({ state, waiting_for: waits = [] }) {
+  const kind = Object.keys(WAITS).find((each) => waits.some((wait) => wait.kind === each));
+  return badge(...(WAITS[kind] ?? STATES[state] ?? [state, "plain"]));
+}
 
 export function empty(title, text, ...more) {
   return h("div.empty", null, h("h2", null, title), h("p", null, text), more);

@@ -1,8 +1,9 @@
-// The calls that wait for an answer in any session: their count, and the view of them.
+// The calls and questions that wait for an answer in any session: their count, and their view.
 
 import * as api from "../client/api.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
 import { approvalCard } from "../session/approval-card.js";
+import { questionCard } from "../session/question-card.js";
 import { h, patch } from "../ui/dom.js";
 import { nameOf } from "../ui/format.js";
 import { empty, failure, heading } from "../ui/widgets.js";
@@ -10,16 +11,19 @@ import { empty, failure, heading } from "../ui/widgets.js";
 const MOST = 50;
 
 let pending = null;
+let hasMore = false;
 let problem = null;
 let repaint = null;
 
 const refresh = coalesced(async () => {
   try {
-    [pending, problem] = [await api.allApprovals(MOST + 1), null];
+    const both = await Promise.all([api.allApprovals(MOST + 1), api.allQuestions(MOST + 1)]);
+    hasMore = both.some((some) => some.length > MOST);
+    [pending, problem] = [both.flatMap((some) => some.slice(0, MOST)), null];
   } catch (error) {
     problem = error;
   }
-  const count = pending?.length > MOST ? `${MOST}+` : pending?.length || "";
+  const count = hasMore ? `${pending.length}+` : pending?.length || "";
   document.getElementById("waiting").textContent = count;
   document.title = count ? `(${count}) greenroom` : "greenroom";
   repaint?.();
@@ -35,7 +39,7 @@ export function showApprovals(root, _route, signal) {
   let names = new Map();
 
   const findNames = coalesced(async () => {
-    const ids = new Set(pending?.slice(0, MOST).map((approval) => approval.session_id));
+    const ids = new Set(pending?.map((each) => each.session_id));
     names = new Map([...names].filter(([id]) => ids.has(id)));
     for (const id of ids) {
       if (names.has(id) || signal.aborted) continue;
@@ -52,20 +56,23 @@ export function showApprovals(root, _route, signal) {
     if (!pending) return patch(body, h("p.empty", null, "Loading…"));
     patch(
       body,
-      pending
-        .slice(0, MOST)
-        .map((each) => approvalCard(each, names.get(each.session_id) ?? each.session_id)),
-      pending.length > MOST &&
-        h("p.faint", null, "More are waiting. They appear as these are answered."),
+      pending.map((each) => {
+        const card = "call_id" in each ? approvalCard : questionCard;
+        return card(each, names.get(each.session_id) ?? each.session_id);
+      }),
+      hasMore && h("p.faint", null, "More are waiting. They appear as these are answered."),
       !pending.length &&
         empty(
           "Nothing is waiting",
-          "A tool call that needs approval appears here, from any session.",
+          "A question, or a tool call that needs approval, appears here, from any session.",
         ),
     );
   }
 
-  root.append(heading("Approvals", "Tool calls that wait for an answer, in every session."), body);
+  root.append(
+    heading("Approvals", "Tool calls and questions that wait for an answer, in every session."),
+    body,
+  );
   repaint = () => {
     paint();
     findNames();

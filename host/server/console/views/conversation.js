@@ -1,22 +1,24 @@
-// The view of one session: its header, transcript, approvals, composer and facts.
+// The view of one session: its header, transcript, approvals, questions, waits, composer and facts.
 
 import * as api from "../client/api.js";
+import { parse } from "../client/json.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
 import { follow, readRange } from "../client/stream.js";
 import { approvalCard } from "../session/approval-card.js";
 import { Composer } from "../session/composer.js";
-import { command, fork, remove, rename } from "../session/session-actions.js";
+import { questionCard } from "../session/question-card.js";
+import { command, fork, remove, rename, sendSignal } from "../session/session-actions.js";
 import { sessionFacts } from "../session/session-facts.js";
 import { PAGE } from "../session/timeline.js";
 import { Transcript } from "../session/transcript.js";
 import { attempt } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
-import { nameOf } from "../ui/format.js";
-import { empty, failure, sessionLink, stateBadge } from "../ui/widgets.js";
+import { nameOf, waitText } from "../ui/format.js";
+import { badge, empty, failure, sessionLink, stateBadge } from "../ui/widgets.js";
 
 const RUNNING = ["streaming", "tool_exec", "awaiting_approval"];
 const MOST_CHILDREN = 20;
-const MOST_APPROVALS = 20;
+const MOST_CARDS = 20; // of each kind
 
 export function showConversation(root, { id }, signal) {
   new Conversation(root, id, signal);
@@ -31,6 +33,8 @@ class Conversation {
     info: null,
     status: null,
     approvals: [],
+    questions: [],
+    timers: [],
     children: null,
     readError: null,
     streamError: null,
@@ -65,15 +69,18 @@ class Conversation {
     known.info = info;
     if (!this.#transcript) this.#open(info);
     // Asking for the status activates a session, so skip it for one that is only being viewed.
-    const stale = this.#statusIsStale;
+    // What a sub-agent waits for is in the status, but in none of this session's events.
+    const [running, hasChildren] = [RUNNING.includes(info.state), known.children?.sessions.length];
+    const stale = this.#statusIsStale || (running && hasChildren);
     this.#statusIsStale = false;
-    [known.status, known.approvals, known.children] = await Promise.all([
-      stale ? api.sessionStatus(id).catch(() => this.#noStatus()) : known.status,
-      RUNNING.includes(info.state) || known.children?.sessions.length
-        ? api.sessionApprovals(id)
-        : [],
-      api.listSessions({ parent: id, limit: MOST_CHILDREN }),
-    ]);
+    [known.status, known.timers, known.approvals, known.questions, known.children] =
+      await Promise.all([
+        stale ? api.sessionStatus(id).catch(() => this.#noStatus()) : known.status,
+        stale ? api.sessionTimers(id).catch(() => known.timers) : known.timers,
+        running || hasChildren ? api.sessionApprovals(id) : [],
+        running || hasChildren ? api.sessionQuestions(id) : [],
+        api.listSessions({ parent: id, limit: MOST_CHILDREN }),
+      ]);
     known.readError = null;
     if (!this.#signal.aborted) this.#paint();
   }
@@ -102,7 +109,7 @@ class Conversation {
       lastId: Math.max(0, info.seq - PAGE),
       signal,
       onOpen: () => this.#transcript.dropDraft(), // the server starts again with the text so far
-      onFrame: (frame) => this.#take(JSON.parse(frame.data)),
+      onFrame: (frame) => this.#take(parse(frame.data)),
     }).catch((error) => this.#fail(error, "streamError"));
   }
 
@@ -145,25 +152,32 @@ class Conversation {
   }
 
   #paint() {
-    const { info, approvals } = this.#known;
-    const cards = approvals
-      .slice(0, MOST_APPROVALS)
-      .map((approval) =>
-        approvalCard(approval, approval.session_id !== info.id && "Asked by a sub-agent"),
-      );
+    const { info, status, approvals, questions } = this.#known;
+    const cards = (card, requests) =>
+      requests
+        .slice(0, MOST_CARDS)
+        .map((each) => card(each, each.session_id !== info.id && "Asked by a sub-agent"));
+    const waits = (status ?? info).waiting_for ?? [];
+    const held = status?.problem && status.turn_id;
+    const state = approvals.length ? "awaiting_approval" : info.state;
+    const mark = held ? badge("Held", "bad") : stateBadge({ state, waiting_for: waits });
+    patch(this.#header, header(info, mark, this.#factsToggle()));
     patch(
-      this.#header,
-      header(info, approvals.length ? "awaiting_approval" : info.state, this.#factsToggle()),
+      this.#dock,
+      obstacle(this.#known),
+      cards(approvalCard, approvals),
+      cards(questionCard, questions),
+      waitBanners(info.id, waits),
     );
-    patch(this.#dock, cards, obstacle(this.#known));
     patch(this.#facts, sessionFacts(this.#known));
     this.#composer.element.hidden = info.archived || info.state === "closed";
     this.#composer.busy = RUNNING.includes(info.state);
-    this.#transcript.thinking = info.state === "streaming" && !this.#statusIsStale;
+    this.#composer.steerable = status?.model !== null;
+    this.#transcript.thinking = info.state === "streaming" && !held && !this.#statusIsStale;
   }
 }
 
-function header(info, state, factsToggle) {
+function header(info, mark, factsToggle) {
   const button = (label, onclick) => h("button.quiet", { onclick }, label);
   return [
     h(
@@ -171,18 +185,34 @@ function header(info, state, factsToggle) {
       null,
       info.parent && h("span.parent", null, sessionLink(info.parent, "Parent session"), " /"),
       h("h1", { title: nameOf(info) }, info.title || (info.parent ? info.agent : info.id)),
-      h("span", { role: "status" }, stateBadge(state)),
+      h("span", { role: "status" }, mark),
     ),
     h(
       "div.actions",
       null,
       button("Rename", () => rename(info)),
       button("Fork", () => fork(info)),
+      !info.archived && button("Signal", () => sendSignal(info.id)),
       !info.archived && button("Archive", () => command(info.id, "archive")),
       button("Delete", () => remove(info)),
       factsToggle,
     ),
   ];
+}
+
+/** The signals and sleeps among `waits`. Approvals and questions have cards. */
+function waitBanners(id, waits) {
+  return waits
+    .filter(({ kind }) => kind === "signal" || kind === "sleep")
+    .slice(0, MOST_CARDS)
+    .map(({ name, until }) =>
+      h(
+        "p.banner.wait",
+        null,
+        h("span", null, waitText(name, until)),
+        name && h("button", { onclick: () => sendSignal(id, name) }, "Send signal"),
+      ),
+    );
 }
 
 /** Why the session takes no input, and the action that fixes it. */

@@ -14,7 +14,10 @@ export function bindKeys(list) {
     ["n", ["New session", createSession]],
     ["m", ["Write a message", focus("#message")]],
     ["c", ["Scroll the conversation", focus(".transcript")]],
-    ["a", ["Go to the first approval on the page", focus(".approval button")]],
+    [
+      "a",
+      ["Go to the first approval or question", focus(".approval :is(textarea, input, button)")],
+    ],
     ["1", ["Sessions", view("sessions")]],
     ["2", ["Approvals", view("approvals")]],
     ["3", ["Supervision", view("tree")]],

@@ -177,12 +177,7 @@ function row(info, selected, tabStop) {
       link,
       h("span.name", null, nameOf(info)),
       time(info.updated_at, ago(info.updated_at)),
-      h(
-        "span.about",
-        null,
-        stateBadge(info.state),
-        h("span", null, notes.filter(Boolean).join(" · ")),
-      ),
+      h("span.about", null, stateBadge(info), h("span", null, notes.filter(Boolean).join(" · "))),
       h(
         "span.spent",
         null,

@@ -57,6 +57,7 @@ class Rig:
     def __init__(self, store):
         self.model = Puppet()
         self.refunds = []
+        self.more_agents = []
         self.runtime = None
         self._store = store
         self._port = 0
@@ -71,7 +72,7 @@ class Rig:
 
         clerk = Agent(name="clerk", model="offline", tools=[refund])
         puppet = Agent(name="puppet", model=self.model, tools=[refund, clerk], auto_compact=False)
-        return [puppet, clerk]
+        return [puppet, clerk, *self.more_agents]
 
     @property
     def url(self):
