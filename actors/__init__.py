@@ -18,7 +18,7 @@ from .ports.model import (
 )
 from .ports.runs import RunLog
 from .ports.session import SessionCalls
-from .ports.tools import Context, DurableContext, Tool, ToolOutput, Toolset
+from .ports.tools import Context, DurableContext, RunOutput, Tool, ToolOutput, Toolset
 from .rules.listing import SessionView
 from .tools.decorator import tool
 from .tools.functions import actor_tools
@@ -114,6 +114,7 @@ __all__ = [
     "Rewrite",
     "Role",
     "RunLog",
+    "RunOutput",
     "Sampling",
     "Session",
     "SessionArchived",

@@ -77,6 +77,7 @@ from greenroom.kernel import (
     Supervisor,
     ask,
 )
+from greenroom.plugins.frameworks import hosted
 from greenroom.plugins.loops import Run, ask_user, step, workflow
 
 from .blocking import blocking
@@ -166,6 +167,7 @@ __all__ = [
     "blocking",
     "child_id",
     "connect",
+    "hosted",
     "is_child_id",
     "parse_child_id",
     "step",

@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
 
-from ..values.events import InputAccepted
+from ..values.events import HistorySaved, InputAccepted
+from ..values.history import SavedHistory
 from ..values.messages import Message, Part
 from ..values.options import Budget, Sampling, TurnOptions
 from .model import Model, ModelReply, ModelRequest, ToolSpec
@@ -91,6 +92,8 @@ class Reply(Struct, frozen=True, gc=False):
     """A token limit cut the answer short."""
     correction: str | None = None
     """If given, the turn does not end: this is added as a user message, and a step follows."""
+    history: HistorySaved | None = None
+    """Without tool calls: the next entry of `Step.history`. Its data must be storable as JSON."""
 
 
 class Compaction(Struct, frozen=True):
@@ -106,6 +109,8 @@ class Step(Protocol):
     agent: Agent
     messages: list[Message]
     """The context within the agent's window, oldest first. Do not change the messages."""
+    history: SavedHistory | None
+    """What earlier replies have saved in the loop's own format. Do not change it."""
     options: TurnOptions
     number: int
     """How many assistant messages the turn has so far."""
@@ -131,7 +136,11 @@ class Step(Protocol):
 
         Raises:
             ModelError: The request failed. If the step does not catch it, the turn fails.
+            TurnFailed: The step is a run, and has spent its budget.
         """
+
+    def last_text(self) -> str:
+        """The text of the turn's last assistant message that has any."""
 
     def say(self, text: str) -> None:
         """Publish text as a delta. It is stored only if the turn is cut off during this step."""

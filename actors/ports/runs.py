@@ -13,6 +13,7 @@ from greenroom.kernel import Limits
 
 from ..values.events import StepError, StepFinished
 from ..values.messages import Message
+from .model import Model
 
 Deadline = datetime | timedelta | None
 
@@ -45,8 +46,15 @@ class RunLog(Protocol):
     def begin(self, key: str) -> bool:
         """Ask to start work that `finish` or `withdraw` will end. If False, leave it undone."""
 
-    def finish(self, key: str, name: str, value: Any, error: StepError | None = None) -> None:
-        """Store a JSON value or an error."""
+    def finish(
+        self,
+        key: str,
+        name: str,
+        value: Any,
+        error: StepError | None = None,
+        model: Model | None = None,
+    ) -> None:
+        """Store a JSON value or an error, with what `Step.generate` has had from `model`."""
 
     def wait(self, key: str, name: str, signal: str | None, until: Deadline) -> None:
         """Wait for a signal, whose value is the record's; or with None, sleep."""
@@ -59,9 +67,12 @@ class RunLog(Protocol):
         schema: dict[str, Any],
         role: str,
         until: Deadline,
-        check: Callable[[Any], object],
+        check: Callable[[Any], object] | None,
     ) -> None:
-        """Ask a person. `check` raises `InvalidArgument` for an answer that does not fit."""
+        """Ask a person. `check` raises `InvalidArgument` for an answer that does not fit.
+
+        Without it, an answer is checked against the schema.
+        """
 
     def call(
         self, key: str, name: str, tool: Any, arguments: dict[str, Any], dump: Callable[[Any], Any]

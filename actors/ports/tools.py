@@ -101,6 +101,12 @@ class ToolOutput(Struct, frozen=True):
             return cls(str(value))
 
 
+class RunOutput(ToolOutput, frozen=True):
+    """The result of a run's call, whose `value` the run gets whatever the outcome."""
+
+    value: Any = None
+
+
 def _plain(value: Any) -> object:
     if isinstance(value, (Awaitable, Generator, AsyncGenerator)):
         raise ToolError(f"it returned a {type(value).__name__}, which has not been run")

@@ -19,10 +19,10 @@ from ..values.errors import QuestionNotFound
 from ..values.messages import Text, ToolCall
 from ..values.records import Question
 from .calls import cut_off
-from .decision import Command, Decision
+from .decision import Command, Decision, Draft
 from .state import OpenWait, RunningTurn, RunState
 from .steps import add_record, deliver_signal, end_wait, expire_waits
-from .transcript import add_interim
+from .transcript import add_draft, add_interim
 
 SHORT_WAIT = timedelta(seconds=2)
 """A run stays in memory if one of its waits ends within this time."""
@@ -49,9 +49,13 @@ class RunCommand(Command, frozen=True):
 class StoreRecord(RunCommand, frozen=True):
     value: Any
     error: ev.StepError | None
+    draft: Draft | None = None
+    """The text and usage of the step's model request."""
 
     def decide_for(self, d: Decision, turn: RunningTurn, run: RunState) -> None:
         if self.step.key not in run.records:
+            if self.draft:
+                add_draft(d, turn, self.draft, interim=True)
             add_record(d, turn, self.step, self.value, self.error)
 
 

@@ -16,7 +16,7 @@ from greenroom.bus import Event
 from greenroom.kernel.journal import AT_ONCE
 
 from ..values import events as ev
-from ..values.history import apply_edit, memory_size
+from ..values.history import SavedHistory, apply_edit, memory_size
 from ..values.messages import INTERIM, NO_USAGE, Message, ToolCall, Usage
 from ..values.options import TurnOptions
 from ..values.records import Approval, MemoryEntry, Question, TurnResult
@@ -127,6 +127,7 @@ class SessionState(Struct):
     context: list[Message] = []
     """The messages that a model may still be sent."""
     context_bytes: int = 0
+    history: SavedHistory | None = None
     turn: RunningTurn | None = None
     waiting: dict[str, ev.InputAccepted] = {}
     """The input of each queued turn and timer, by turn id."""
@@ -204,6 +205,7 @@ def _message_added(state: SessionState, event: Event) -> None:
     if INTERIM in message.metadata and message.role != "user":
         if message.role == "assistant":
             turn.text = message.text or turn.text
+            turn.usage += message.usage or NO_USAGE
         return
     turn.after, turn.after_at = message.id, event.at
     if message.role == "assistant":
@@ -277,6 +279,16 @@ def _compacted(state: SessionState, event: Event) -> None:
     # A message's usage measures the context that it was written in, which is now gone.
     kept = [msgspec.structs.replace(message, usage=None) for message in state.context[cut:]]
     state.set_context([event.data.summary, *kept])
+    state.history = None
+
+
+def _history_saved(state: SessionState, event: Event) -> None:
+    """A history that lacks an entry is dropped, and its loop goes by the messages."""
+    saved: ev.HistorySaved = event.data
+    old, state.history = state.history, None
+    earlier = old.entries if old and saved.number and old.format == saved.format else ()
+    if state.context and len(earlier) == saved.number:
+        state.history = SavedHistory(saved.format, (*earlier, saved.data), state.context[-1].id)
 
 
 def _memory_stored(state: SessionState, event: Event) -> None:
@@ -370,6 +382,7 @@ _APPLY: dict[str, Callable[[SessionState, Event], None]] = {
     ev.ApprovalResolved.topic: _approval_resolved,
     ev.SessionUpdated.topic: _updated,
     ev.ContextCompacted.topic: _compacted,
+    ev.HistorySaved.topic: _history_saved,
     MemoryEntry.topic: _memory_stored,
     ev.MemoryRemoved.topic: _memory_removed,
     ev.StepFinished.topic: _step_finished,

@@ -29,7 +29,9 @@ def add_steering(d: Decision, turn: RunningTurn) -> None:
         add_input(d, turn.id, accepted)
 
 
-def add_draft(d: Decision, turn: RunningTurn, draft: Draft, keep_empty: bool = False) -> None:
+def add_draft(
+    d: Decision, turn: RunningTurn, draft: Draft, keep_empty: bool = False, interim: bool = False
+) -> None:
     """Store what a step wrote as an assistant message, and all that it cost."""
     keep = keep_empty or draft.parts
     unclaimed = draft.other_usage if keep else draft.other_usage + draft.usage
@@ -38,7 +40,8 @@ def add_draft(d: Decision, turn: RunningTurn, draft: Draft, keep_empty: bool = F
     if keep:
         message_id = d.new_id("m")
         parts, usage = with_call_ids(draft.parts, message_id), draft.usage or None
-        d.emit(Message("assistant", parts, message_id, d.now, draft.model, usage), turn.id)
+        marks = {INTERIM: True} if interim else {}
+        d.emit(Message("assistant", parts, message_id, d.now, draft.model, usage, marks), turn.id)
 
 
 def with_call_ids(parts: Sequence[Part], message_id: str) -> tuple[Part, ...]:

@@ -72,6 +72,7 @@ class FinishStep(Command, frozen=True):
     truncated: bool = False
     output: Any = None
     correction: str | None = None
+    history: ev.HistorySaved | None = None
 
     def decide(self, d: Decision) -> None:
         if (turn := _turn_of_step(d, self.after)) is None:
@@ -80,6 +81,8 @@ class FinishStep(Command, frozen=True):
         _end_step(d, turn, self.draft, keep_empty=not ends_run)
         if turn.calls:
             return
+        if self.history:
+            d.emit(self.history, turn.id)
         if self.correction:
             add_message(d, turn, "user", Text(self.correction))
         elif turn.steering:

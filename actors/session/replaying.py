@@ -24,7 +24,7 @@ _SECONDS = 30.0
 
 class Findings(Struct):
     problem: str | None = None
-    checks: dict[str, Callable[[Any], object]] = {}
+    checks: dict[str, Callable[[Any], object] | None] = {}
     """For each open question that the code has reached, by id."""
     tools: dict[str, Tool] = {}
     """For each open call whose tool is known, by id."""

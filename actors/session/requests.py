@@ -79,6 +79,8 @@ class CheckedAnswer(SlowRequest, frozen=True):
         try:
             if schema.keys() == {"type"} and (kind := _SIMPLE.get(str(schema["type"]))):
                 codec_for(kind).load(answer.value)
+            elif not schema:  # any value fits, so the code need not be run to find out
+                pass
             elif check := (await replay(job)).checks.get(answer.id):
                 check(answer.value)
             else:

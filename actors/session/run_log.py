@@ -14,9 +14,11 @@ from msgspec import Struct
 from greenroom.bus.copying import isolated
 from greenroom.kernel import JournalError, LimitExceeded
 
+from ..ports.model import Model
 from ..ports.runs import Deadline, RunLog
 from ..ports.tools import Tool
 from ..rules import runs
+from ..rules.decision import Draft
 from ..rules.state import OpenCall, RunningTurn, RunState
 from ..values import events as ev
 from ..values.errors import ToolError
@@ -83,11 +85,17 @@ class StoredLog(BaseLog):
     """Implements `RunLog`."""
 
     def __init__(
-        self, job: Job, name: str, say: Callable[[str], None], take_text: Callable[[], str] = str
+        self,
+        job: Job,
+        name: str,
+        say: Callable[[str], None],
+        take_text: Callable[[], str] = str,
+        take_draft: Callable[[Model], Draft] = lambda model: Draft(),
     ) -> None:
         super().__init__(job, name)
         self.say = say
         self.take_text = take_text
+        self._take_draft = take_draft
         self.running: set[str] = set()
         """The keys of the steps whose functions are running."""
         self.closed = False
@@ -143,9 +151,17 @@ class StoredLog(BaseLog):
             self.running.add(key)
         return may
 
-    def finish(self, key: str, name: str, value: Any, error: ev.StepError | None = None) -> None:
+    def finish(
+        self,
+        key: str,
+        name: str,
+        value: Any,
+        error: ev.StepError | None = None,
+        model: Model | None = None,
+    ) -> None:
         self.running.discard(key)
-        self._send(runs.StoreRecord(self._turn_id, self._step(key, name), value, error))
+        draft = self._take_draft(model) if model else None
+        self._send(runs.StoreRecord(self._turn_id, self._step(key, name), value, error, draft))
 
     def wait(self, key: str, name: str, signal: str | None, until: Deadline) -> None:
         self._send(runs.StartWait(self._turn_id, self._step(key, name), until, signal))
@@ -158,7 +174,7 @@ class StoredLog(BaseLog):
         schema: dict[str, Any],
         role: str,
         until: Deadline,
-        check: Callable[[Any], object],
+        check: Callable[[Any], object] | None,
     ) -> None:
         question = Question("", self._job.session_id, prompt, schema, role)
         self._send(runs.StartWait(self._turn_id, self._step(key, name), until, None, question))

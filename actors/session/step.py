@@ -4,6 +4,7 @@ Limits, usage and what can be stored are enforced here, so that they hold for ev
 """
 
 import inspect
+from collections.abc import Sequence
 from math import inf
 from typing import Literal
 
@@ -80,6 +81,7 @@ class StepJob(Job):
         state = self.state
         self._bound = bound = self.services.agents.get(state.listing.agent)
         self.agent = agent = bound.agent
+        self.history = state.history
         self.output_schema = bound.output_schema
         self.options, self.number = (turn.options, turn.steps) if turn else (NO_OPTIONS, 0)
         self.messages = window(state.context, agent.context_messages, agent.context_tokens)
@@ -93,9 +95,11 @@ class StepJob(Job):
         repeats = turn.rounds.count(turn.rounds[-1]) if turn.rounds else 0
         if repeats > 1 and repeats >= (agent.max_repeats or inf):
             raise TurnFailed(f"the same tool calls gave the same results {repeats} times", "loop")
-        if agent.budget is None and turn.options.budget is None:
-            return
-        for left in budgets_left(agent, self.state, turn):
+        if agent.budget or turn.options.budget:
+            self._check_budgets(turn)
+
+    def _check_budgets(self, turn: RunningTurn) -> None:
+        for left in budgets_left(self.agent, self.state, turn):
             if left.tokens == 0:
                 raise TurnFailed("the token budget is spent", "budget")
             if left.cost == 0:
@@ -125,11 +129,16 @@ class StepJob(Job):
     async def generate(
         self, model: Model, request: ModelRequest, *, stream: bool = True
     ) -> ModelReply:
+        if self.run_log and self.turn:  # a run makes any number of requests in its one step
+            self._check_budgets(self.turn)
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
         reply = await model.generate(request, meter)
         meter.answered = True
         return reply
+
+    def last_text(self) -> str:
+        return self.turn.text if self.turn else ""
 
     def say(self, text: str) -> None:
         if not self._meters or self._meters[-1].model:
@@ -138,7 +147,7 @@ class StepJob(Job):
 
     async def log(self) -> RunLog:
         if self.run_log is None:
-            self.run_log = StoredLog(self, "", self.say, self._take_text)
+            self.run_log = StoredLog(self, "", self.say, self._take_text, self._take_draft)
             await self.run_log.load()
         return self.run_log
 
@@ -148,6 +157,13 @@ class StepJob(Job):
         said = [meter for meter in self._meters if meter.model is None]
         self._meters = tuple(meter for meter in self._meters if meter.model)
         return "".join(meter.shown().text for meter in said)
+
+    def _take_draft(self, model: Model) -> Draft:
+        taken = [meter for meter in self._meters if meter.model is model]
+        self._meters = tuple(meter for meter in self._meters if meter.model is not model)
+        for meter in taken:
+            meter.show = None
+        return _draft_of(taken, None)
 
     def _show(self, data: ev.Live) -> None:
         self.show(data)
@@ -160,14 +176,7 @@ class StepJob(Job):
 
     def draft(self, parts: tuple[Part, ...] | None = None) -> Draft:
         """The step's usage with `parts`, or else with the text that it has streamed so far."""
-        if parts is None:
-            parts = parts_of([meter.shown() for meter in self._meters])
-        model, usage, other = None, NO_USAGE, NO_USAGE
-        for meter in self._meters:
-            if meter.model:  # a message has the usage of the last request, which sizes the context
-                other = other + usage + meter.retried if model else meter.retried
-                model, usage = meter.model.name, meter.spent()
-        return Draft(model, parts, usage, other)
+        return _draft_of(self._meters, parts)
 
     def _replied(self, reply: Reply) -> turns.FinishStep:
         limits = self.services.settings.limits
@@ -181,7 +190,11 @@ class StepJob(Job):
             output = limits.json(output, "the output", limits.message_bytes)
         if correction is not None:
             correction = limits.text(correction, "the correction")
-        return turns.FinishStep(self.key, self.draft(parts), reply.truncated, output, correction)
+        if history := reply.history:
+            data = limits.json(history.data, "the turn's history", limits.context_bytes)
+            history = ev.HistorySaved(str(history.format), int(history.number), data)
+        draft = self.draft(parts)
+        return turns.FinishStep(self.key, draft, reply.truncated, output, correction, history)
 
     def _compacted(self, result: Compaction, turn_id: str | None) -> record.Compact:
         if not isinstance(result, Compaction):
@@ -194,3 +207,14 @@ class StepJob(Job):
         text, draft = self.services.settings.limits.text(result.summary, "a summary"), self.draft()
         summary = Message("user", (Text(text),), model=draft.model, metadata={SUMMARY: True})
         return record.Compact(summary, result.through, draft.usage + draft.other_usage, turn_id)
+
+
+def _draft_of(meters: Sequence[Meter], parts: tuple[Part, ...] | None) -> Draft:
+    if parts is None:
+        parts = parts_of([meter.shown() for meter in meters])
+    model, usage, other = None, NO_USAGE, NO_USAGE
+    for meter in meters:
+        if meter.model:  # a message has the usage of the last request, which sizes the context
+            other = other + usage + meter.retried if model else meter.retried
+            model, usage = meter.model.name, meter.spent()
+    return Draft(model, parts, usage, other)

@@ -27,7 +27,7 @@ from greenroom.kernel import (
 
 from ..ports.agent import Agent
 from ..ports.hooks import Deny
-from ..ports.tools import Context, Tool, ToolOutput
+from ..ports.tools import Context, RunOutput, Tool, ToolOutput
 from ..rules.calls import (
     CANCELLED,
     NOT_ALLOWED,
@@ -268,7 +268,7 @@ class ToolCallJob(Job):
 
     def _with_value(self, ended: CallResult, value: object) -> CallResult:
         """A run gets the whole value, where a model gets text that may be cut."""
-        if self.offer is None or ended.outcome != "ok":
+        if self.offer is None or not (ended.outcome == "ok" or isinstance(value, RunOutput)):
             return ended
         try:
             return replace(ended, value=self.offer.dump(value))

@@ -36,10 +36,12 @@ async def history(store: Store, session_id: str, through: str | None) -> list[ob
                 if isinstance(data, Message):
                     close_round()
                     break
+                if isinstance(data, ev.HistorySaved):  # of the turn that the round has ended
+                    held.append(data)
             elif isinstance(data, Message):
                 close_round()
                 current.append(data)
-            elif isinstance(data, ev.ContextCompacted):
+            elif isinstance(data, (ev.ContextCompacted, ev.HistorySaved)):
                 held.append(data)
     if current and len(current) <= len(current[0].tool_calls):
         current.clear()

@@ -36,7 +36,7 @@ from .json_files import SavedJson
 _WITH_TEXT = (Text, Reasoning, ToolResult)
 _KEPT = (
     *(ev.SessionCreated, ev.SessionUpdated, Message),
-    *(ev.ContextCompacted, MemoryEntry, ev.MemoryRemoved),
+    *(ev.ContextCompacted, ev.HistorySaved, MemoryEntry, ev.MemoryRemoved),
 )
 
 
@@ -67,7 +67,7 @@ class _Round(Struct):
     """A message and its results, with the other events that came before the next message."""
 
     messages: list[Message] = []
-    others: list[ev.ContextCompacted | Record] = []
+    others: list[ev.ContextCompacted | ev.HistorySaved | Record] = []
 
 
 class _History:
@@ -101,7 +101,7 @@ class _History:
                 return True
         return False
 
-    def note(self, other: ev.ContextCompacted | Record) -> None:
+    def note(self, other: ev.ContextCompacted | ev.HistorySaved | Record) -> None:
         self._rounds[-1].others.append(other)
 
     def __iter__(self) -> Iterator[object]:
@@ -217,6 +217,8 @@ class _Reader:
                     raise InvalidArgument("a summary cannot call a tool or be its result")
                 self._history.note(replace(data, summary=self._checked(summary)))
                 self.row.usage += data.usage
+            case ev.HistorySaved():
+                self._history.note(data)
             case MemoryEntry(namespace, key, value):
                 names = checks.name(limits, namespace, "namespace"), checks.name(limits, key, "key")
                 self._memory[names] = MemoryEntry(*names, limits.json(value, "the value"))

@@ -192,6 +192,16 @@ class ContextCompacted(Fact, frozen=True):
     usage: Usage = NO_USAGE
 
 
+class HistorySaved(Fact, frozen=True):
+    """An entry of the history that a loop keeps in a format of its own, beside the messages."""
+
+    topic = "history.saved"
+    format: str
+    number: int
+    """How many entries come before it. With 0, it replaces them all."""
+    data: Any
+
+
 class MemoryRemoved(Fact, frozen=True):
     topic = "memory.removed"
     namespace: str

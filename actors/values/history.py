@@ -6,6 +6,7 @@ results. So a call is never separated from its result, and one long tool loop ca
 
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,15 @@ from msgspec.structs import replace
 from .messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult, estimate_tokens
 
 _BYTES_A_MESSAGE = 400
+
+
+class SavedHistory(msgspec.Struct, frozen=True, gc=False):
+    """The data of a session's `history.saved` events."""
+
+    format: str
+    entries: tuple[Any, ...]
+    through: str
+    """The id of the last message that the entries stand for."""
 
 
 def memory_size(message: Message) -> int:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Toolset, ask_user
 from greenroom.actors import ModelReply, ModelRequest, ModelStream
+from greenroom.plugins.frameworks import framework_of, hosted
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 
 from ..config.settings import AGENT_SETTINGS, Settings
@@ -212,7 +213,11 @@ def _load_app(name: str, folder: Path) -> list[Agent]:
         with suppress(ValueError):
             sys.path.remove(str(folder))
         sys.path.append(str(folder))
-    agents = list(found) if isinstance(found, (list, tuple)) else [found]
+    given = found if isinstance(found, (list, tuple)) else [found]
+    agents: list[Any] = [hosted(each) if framework_of(each) else each for each in given]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
-        raise CommandError(f"--app {name} must be an Agent or a list of them, not {found!r:.80}")
+        raise CommandError(
+            f"--app {name} must be an Agent or a list of them, not {found!r:.80}; an agent of "
+            "Pydantic AI or the OpenAI Agents SDK, or a compiled LangGraph graph, will do too"
+        )
     return agents
