@@ -2,6 +2,11 @@ import os
 
 import pytest
 
+# The hosted frameworks must not call home, here or in the processes that tests start.
+os.environ.update(
+    OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_VERSION_CHECK="1", LANGSMITH_TRACING="false"
+)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):

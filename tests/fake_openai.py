@@ -197,7 +197,8 @@ class FakeOpenAI:
                     await response.write(step)
                 case Call(name, arguments, id):
                     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-                    opening = {"id": id or f"call_{calls}", "function": {"name": name}}
+                    opening = {"id": id or f"call_{calls}", "type": "function"}
+                    opening["function"] = {"name": name}
                     for part in (opening, {"function": {"arguments": text}}):
                         await response.write(chunk({"tool_calls": [{"index": calls, **part}]}))
                     calls += 1
@@ -220,6 +221,7 @@ class FakeOpenAI:
 
 
 DONE = b"data: [DONE]\n\n"
+_CHUNK = {"id": "reply", "object": "chat.completion.chunk", "created": 1, "model": "fake"}
 
 
 def event(data):
@@ -227,12 +229,14 @@ def event(data):
 
 
 def chunk(delta, finish_reason=None):
-    return event({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
+    choice = {"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": finish_reason}
+    return event(_CHUNK | {"choices": [choice]})
 
 
 def _usage(tokens):
     usage = {"prompt_tokens": tokens.prompt, "completion_tokens": tokens.completion}
-    return event({"choices": [], "usage": usage})
+    usage["total_tokens"] = tokens.prompt + tokens.completion
+    return event(_CHUNK | {"choices": [], "usage": usage})
 
 
 def _refusal(fail):

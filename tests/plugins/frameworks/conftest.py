@@ -1,0 +1,1 @@
+from tests.hosting import host  # noqa: F401
