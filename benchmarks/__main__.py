@@ -133,20 +133,34 @@ def waiting(bench: Bench) -> Iterator[Row]:
     yield "100,000 waiting runs against as many idle sessions", figure, "no more", waits <= idle
 
 
+def hosting(bench: Bench) -> Iterator[Row]:
+    stores = {"pydantic-ai": "DBOS", "openai-agents": "SQLiteSession", "langgraph": "SQLite"}
+    for name, store in stores.items():
+        calls = [("framework_turns", name, is_hosted) for is_hosted in (True, False)]
+        ours, theirs = (each["cpu_ms"] for each in bench.medians(*((*c, 50, 10) for c in calls)))
+        figure = f"**{ours:.1f} ms** against {theirs:.1f} ms on {store}"
+        yield f"hosted {name}: CPU a turn, 50 x 10", figure, "less", ours < theirs
+        ours, theirs = (bench.probe(*call, 1, 200)["mib"] for call in calls)
+        figure = f"**{ours:.1f} MiB** against {theirs:.1f} MiB on {store}"
+        yield f"hosted {name}: disk at turn 200", figure, "less", ours < theirs
+
+
 def imports(bench: Bench) -> Iterator[Row]:
     ours, theirs = bench.medians(("importing", "greenroom"), ("importing", "agents"))
     yield _growth("`import greenroom` against `import agents`", theirs["ms"], ours["ms"], 0.25)
 
 
 def main() -> int:
-    measures = (turns, alone, history, crowd, streams, workflows, waiting, imports)
+    measures = (turns, alone, history, crowd, streams, workflows, waiting, hosting, imports)
     groups = {each.__name__: each for each in measures}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
     parser.add_argument("--folder", default="build", help="a folder on the disk to measure")
     arguments = parser.parse_args()
-    versions = ", ".join(f"{name} {version(name)}" for name in (*PEERS, "openai", "dbos"))
+    versions = ", ".join(
+        f"{name} {version(name)}" for name in (*PEERS, "pydantic-ai-slim", "openai", "dbos")
+    )
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores; {versions}\n")
     print("| measure | result | goal | met |\n|---|---|---|---|", flush=True)
     missed = 0

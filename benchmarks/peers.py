@@ -35,8 +35,10 @@ def langgraph_graph(checkpointer: Any) -> Any:
 
 
 def langgraph_sessions(checkpointer: Any) -> OpenSession:
-    graph = langgraph_graph(checkpointer)
+    return graph_sessions(langgraph_graph(checkpointer))
 
+
+def graph_sessions(graph: Any) -> OpenSession:
     async def open_session(session_id: str) -> TakeTurn:
         async def take_turn() -> str:
             config = {"configurable": {"thread_id": session_id}}
@@ -56,8 +58,7 @@ async def langgraph(folder: str) -> AsyncIterator[OpenSession]:
         yield langgraph_sessions(saver)
 
 
-@asynccontextmanager
-async def openai_agents(folder: str) -> AsyncIterator[OpenSession]:
+def openai_agent() -> Any:
     import agents
     from openai.types import responses
 
@@ -87,8 +88,14 @@ async def openai_agents(folder: str) -> AsyncIterator[OpenSession]:
             raise NotImplementedError("the benchmark does not stream")
 
     agents.set_tracing_disabled(True)
-    agent = agents.Agent(name="bench", model=Instant(), tools=[agents.function_tool(add)])
-    stores = []
+    return agents.Agent(name="bench", model=Instant(), tools=[agents.function_tool(add)])
+
+
+@asynccontextmanager
+async def openai_agents(folder: str) -> AsyncIterator[OpenSession]:
+    import agents
+
+    agent, stores = openai_agent(), []
 
     async def open_session(session_id: str) -> TakeTurn:
         stores.append(store := agents.SQLiteSession(session_id, f"{folder}/sessions.sqlite"))

@@ -6,11 +6,11 @@ import os
 import statistics
 import sys
 import time
-from pathlib import Path
 
+from benchmarks.frameworks import framework_turns
 from benchmarks.streaming import greenroom_streams, sdk_streams
 from benchmarks.workflows import dbos_steps, greenroom_steps, waiting_runs, wake_run
-from benchmarks.workload import ANSWER, PROMPT, allow_many_files, drive
+from benchmarks.workload import ANSWER, PROMPT, allow_many_files, disk_bytes, drive
 
 
 async def throughput(folder: str, name: str, sessions: int, turns: int) -> dict[str, float]:
@@ -30,12 +30,8 @@ async def throughput(folder: str, name: str, sessions: int, turns: int) -> dict[
         "rate_with_closing": sessions * turns / with_closing,
         "p50": run.percentile_ms(50),
         "p99": run.percentile_ms(99),
-        "kib_a_turn": _disk_bytes(folder) / 1024 / (sessions * turns),
+        "kib_a_turn": disk_bytes(folder) / 1024 / (sessions * turns),
     }
-
-
-def _disk_bytes(folder: str) -> int:
-    return sum(path.stat().st_blocks * 512 for path in Path(folder).rglob("*"))
 
 
 async def disk(folder: str, turns: int) -> dict[str, float]:
@@ -46,7 +42,7 @@ async def disk(folder: str, turns: int) -> dict[str, float]:
     async with Runtime(folder, agents=[ours.agent()]) as runtime:
         await drive(ours.sessions_of(runtime), 200, turns)
         assert len(await runtime.sessions.search("five", limit=1000)) == 200
-    return {"kib_a_turn": _disk_bytes(folder) / 1024 / (200 * turns)}
+    return {"kib_a_turn": disk_bytes(folder) / 1024 / (200 * turns)}
 
 
 async def long_session(folder: str) -> dict[str, float]:
@@ -127,12 +123,13 @@ async def importing(folder: str, module: str) -> dict[str, float]:
 PROBES = [
     *(throughput, disk, long_session, fill, crowd, start_and_list, wake, importing),
     *(greenroom_streams, sdk_streams),
-    *(greenroom_steps, dbos_steps, waiting_runs, wake_run),
+    *(greenroom_steps, dbos_steps, waiting_runs, wake_run, framework_turns),
 ]
 
 if __name__ == "__main__":
     allow_many_files()
     os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+    os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
     name, *arguments = json.loads(sys.argv[1])
     probe = next(each for each in PROBES if each.__name__ == name)
     print(json.dumps(asyncio.run(probe(*arguments))))

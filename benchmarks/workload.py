@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 _WORDS = "please work out the sum of these two numbers and then explain what you did with care "
 PROMPT = (_WORDS * 3)[:200]
@@ -47,6 +48,10 @@ async def drive(open_session: OpenSession, sessions: int, turns: int, prefix: st
     began = time.perf_counter()
     await asyncio.gather(*map(converse, range(sessions)))
     return Run(time.perf_counter() - began, latencies)
+
+
+def disk_bytes(folder: str) -> int:
+    return sum(path.stat().st_blocks * 512 for path in Path(folder).rglob("*"))
 
 
 def allow_many_files() -> None:
