@@ -98,10 +98,12 @@ class Runtime:
         supervision: The restart budget of each session. Past it, the session is quarantined.
         read_only: Open the store beside its writer. Nothing runs, and nothing can be changed.
         resume: With False, only the sessions that are called carry on, and no sleeping timer rings.
-        clock: The time of day, for tests. `random` is likewise the source of ids and jitter.
+        clock: The time of day, for tests: a function, or a `greenroom.testing.Clock`.
+        random: The source of ids and jitter, for tests.
     """
 
     _bus_type: type[Bus] = Bus
+    _runners_type: type[ToolRunners] = ToolRunners
 
     def __init__(
         self,
@@ -142,6 +144,7 @@ class Runtime:
 
         self.loop: asyncio.AbstractEventLoop | None = None
         """The loop that it runs on, once started."""
+        self.clock = clock
         self.workspace = Path(workspace or os.getcwd()).resolve()
         self.store_path = _folder_of(store)
         """The store's folder, if it is one."""
@@ -201,12 +204,14 @@ class Runtime:
             exits.push_async_callback(self.bus.stop, min(self._drain_seconds, _STOP_SECONDS))
             exits.callback(end_waits)  # already here, since subscribers and actors may be waiting
             exits.push_async_callback(local.stop, self._drain_seconds)
-            tools = ToolRunners(await root.group("tools", Policy(max_restarts=None)))
+            tools = self._runners_type(await root.group("tools", Policy(max_restarts=None)))
             shared = (ports.settings, ports.agents, ports.family, self._hooks, tools)
             local.open(JobServices(*shared, partial(Session, ports)))
             if not ports.settings.read_only:
                 await self._start_plugins(root)
                 local.begin_work(self._resume)
+                if drive := getattr(self.clock, "_drive", None):  # a test's clock rings the timers
+                    exits.enter_context(drive(self))
         except BaseException:
             self._started.set()
             await self.stop()

@@ -60,7 +60,7 @@ class LocalSessions:
         self._settings = settings
         self._batcher = Batcher()
         self._services: JobServices | None = None
-        self._alarm = Alarm([store.journal, store.incognito], self._wake, settings.clock)
+        self._alarm = Alarm([store.journal, store.incognito], self.wake, settings.clock)
         self._alarm_task: asyncio.Task[None] | None = None
         environment.on_restart = self._announce_restart
 
@@ -80,7 +80,8 @@ class LocalSessions:
         waking = (self.store, self.waiters, self._alarm, self.actors.put_away)
         return partial(SessionActor, session_id, outbox, services, *waking)
 
-    async def _wake(self, session_id: str) -> None:
+    async def wake(self, session_id: str) -> None:
+        """Have a session do what is due."""
         with suppress(SessionNotFound, SessionDamaged):
             await self.ask(session_id, turns.Tick(), urgent=True)
 
@@ -158,11 +159,14 @@ class LocalSessions:
     async def _drain(self, seconds: float, tools_only: bool) -> None:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        while loop.time() < deadline and (
-            any(cell.depth for cell in self.actors)
-            or any(actor.busy(tools_only) for actor in self._running())
-        ):
+        while loop.time() < deadline and any(self.busy(tools_only)):
             await asyncio.sleep(_DRAIN_POLL)
+
+    def busy(self, tools_only: bool = False) -> Iterator[str]:
+        """The sessions that have mail, unsynced events or a job that is not merely waiting."""
+        for cell in self.actors:
+            if cell.depth or (isinstance(cell.actor, SessionActor) and cell.actor.busy(tools_only)):
+                yield cell.name
 
     def _running(self) -> Iterator[SessionActor]:
         return (cell.actor for cell in self.actors if isinstance(cell.actor, SessionActor))

@@ -70,6 +70,8 @@ class Shards(RoutedRuntime):
         super().__init__(self._tables, **placement.options_of(setup, options))
         if self._settings.read_only or not self._resume:
             raise InvalidArgument("shards always write and resume; to read, use a Runtime")
+        if hasattr(self.clock, "_drive"):
+            raise InvalidArgument("a Clock works in one process; to advance time, use a Runtime")
         self._resume, self.bus.links = False, self._directory.links
         self._address = ray
         self._actor_options = actor_options or {}

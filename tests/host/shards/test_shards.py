@@ -9,6 +9,7 @@ import pytest
 
 from greenroom import InvalidArgument
 from greenroom.shards import Shards
+from greenroom.testing import Clock
 from tests.host.shards import isolation
 
 URL = "postgresql://127.0.0.1/unused"
@@ -38,6 +39,7 @@ def test_on_a_ray_cluster(name):
         (URL, {"shards": 0}, "from 1 to 64"),
         (URL, {"shards": 65}, "from 1 to 64"),
         (URL, {"shards": 2, "read_only": True}, "always write"),
+        (URL, {"shards": 2, "clock": Clock()}, "one process"),
         (URL, {"shards": 2, "deps": (each for each in ())}, "another process"),
     ],
 )

@@ -1,9 +1,7 @@
-"""For testing agents, tools and applications with no model server."""
+"""`FunctionModel`: a model that needs no server."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -14,15 +12,11 @@ from greenroom.actors import (
     ModelReply,
     ModelRequest,
     ModelStream,
-    Session,
     Text,
     ToolCall,
     Usage,
 )
-from greenroom.actors.session.mail import Inspect
 from greenroom.bus import InvalidArgument
-
-__all__ = ["FunctionModel", "crash"]
 
 Answer = str | ToolCall | Sequence[str | ToolCall]
 
@@ -70,17 +64,3 @@ class FunctionModel(Model):
         if self._usage:
             stream.usage(self._usage)
         return ModelReply(parts)
-
-
-class _Bug(Exception):
-    pass
-
-
-async def crash(session: Session) -> None:
-    """Make a session's actor fail as a bug would. Its supervisor then restarts it."""
-
-    def fail(_: Any) -> None:
-        raise _Bug("greenroom.testing.crash")
-
-    with suppress(_Bug):
-        await session._ports.mail.ask(session.id, Inspect(fail), urgent=True)
