@@ -1,4 +1,4 @@
-"""A real process on real files, killed again and again while a tool with a side effect runs."""
+"""A real process on real files, killed again and again while tools and workflows run."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from greenroom.actors import SessionView
 from greenroom.kernel.journal import check, replay
 
 CHILD = Path(__file__).with_name("kill_loop_child.py")
+SIGNALS = ("early", "late")
 
 
 class Customer:
@@ -24,8 +25,8 @@ class Customer:
 
     def __init__(self, folder):
         self.folder = folder
-        self.last = {f"s{number}": 0 for number in range(12)}
-        self.told = {"accepted": {}, "finished": {}}
+        self.last = {f"{kind}{number}": 0 for kind in "sw" for number in range(12)}
+        self.told = defaultdict(dict)
 
     def run(self, orders, kill_after_lines=None, delay=0):
         command = [sys.executable, CHILD, self.folder, json.dumps(self.last), str(orders)]
@@ -43,7 +44,8 @@ class Customer:
         return child.returncode
 
     def _hear(self, news, order, detail):
-        assert self.told[news].setdefault(order, detail) == detail, "a repeat got another answer"
+        first = self.told[news].setdefault(order, detail)
+        assert first == detail or news in SIGNALS, "a repeat got another answer"
         name, number = order.split(":")
         self.last[name] = int(number)
 
@@ -58,13 +60,23 @@ async def stored_turns(store, names):
     return turns
 
 
+def check_workflow(order, output, told, last_parcels):
+    parcel, answer, *signals = output
+    assert parcel == told["asked"][order] == last_parcels[order], "a stored step ran again"
+    assert answer == told["answered"].get(order, answer), "an acknowledged answer was lost"
+    for key, value in zip(SIGNALS, signals, strict=True):
+        sent_under, sent_at = value.split("/")
+        assert sent_under == key, "a signal counted twice"
+        assert sent_at <= told[key][order], "a repeat took the place of an acknowledged signal"
+
+
 @pytest.mark.parametrize(
     "kills", [8, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )
 def test_no_acknowledged_input_is_lost_and_no_effect_happens_twice(tmp_path, kills):
     random, customer = Random(kills), Customer(tmp_path)
     for kill in range(kills):
-        lines = 0 if kill % 4 == 3 else random.randint(20, 150)  # 0: during recovery
+        lines = 0 if kill % 4 == 3 else random.randint(40, 300)  # 0: during recovery
         assert customer.run(10**6, lines, random.random() / 50) == -signal.SIGKILL
     assert customer.run(2) == 0
 
@@ -75,7 +87,9 @@ def test_no_acknowledged_input_is_lost_and_no_effect_happens_twice(tmp_path, kil
 
     charges = Counter((tmp_path / "charges").read_text().split())
     assert set(charges.values()) == {1}
-    outcomes = Counter()
+    steps = (tmp_path / "steps").read_text().splitlines()
+    last_parcels = dict(map(str.split, steps))
+    outcomes, workflows = Counter(), Counter()
     for order, turn_id in orders:
         turn = turns[turn_id]
         [result] = turn["turn.finished"]
@@ -86,6 +100,12 @@ def test_no_acknowledged_input_is_lost_and_no_effect_happens_twice(tmp_path, kil
         assert charges.pop(order, 0) in possible
         assert len(turn["tool.started"]) == (outcome != "never_ran")
         outcomes[outcome] += 1
+        if order.startswith("w") and result.status == "completed":
+            check_workflow(order, result.output, customer.told, last_parcels)
+            assert len(turn["question.resolved"]) == 1 and not turn["run.held"]
+            workflows["resumed" if turn["turn.resumed"] else "undisturbed"] += 1
     assert not charges
     assert outcomes["ok"] and outcomes["unknown"], "no kill fell within a tool call"
-    print(f"{kills} kills, {len(orders)} orders: {dict(outcomes)}")
+    assert workflows["resumed"], "no kill fell within a workflow"
+    print(f"{kills} kills, {len(orders)} orders: {dict(outcomes)}; workflows: {dict(workflows)}")
+    print(f"{len(steps) - len(last_parcels)} steps ran again because a kill hid their result")
