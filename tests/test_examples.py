@@ -13,9 +13,11 @@ PRINTS = {
     "tool_actor.py": ["reserved 2", "only 1 left"],
     "subscribe.py": ["callback: session.archived", "loop: turn.finished completed", "channel-7"],
     "survive_a_crash.py": ["exit -9", "Outcome unknown", "charges made: 1\n"],
+    "wait_for_a_webhook.py": ["exit -9", "webhook: 204", "shipped A-17, paid by R-42", "sent: 1\n"],
     "approvals.py": ["waiting for approval: refund", "refunded 450 cents of A-17"],
     "sub_agents.py": ["$$", "the whole turn used"],
 }
+SLOW = {"wait_for_a_webhook.py"}  # it starts two servers
 
 
 def run(folder, *arguments):
@@ -24,7 +26,13 @@ def run(folder, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("example", sorted(path.name for path in ROOT.glob("examples/*.py")))
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path.name, marks=[pytest.mark.slow] if path.name in SLOW else [])
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
 def test_an_example_prints_what_it_is_there_to_show(example, tmp_path):
     printed = run(tmp_path, ROOT / "examples" / example)
     assert [text for text in PRINTS[example] if text not in printed] == []
