@@ -3,7 +3,9 @@
 import asyncio
 from pathlib import Path
 
-from greenroom import Agent, Model, Usage, tool
+from msgspec import Struct
+
+from greenroom import Agent, Model, Run, Usage, ask_user, tool, workflow
 from greenroom.actors import ModelReply, Text
 
 
@@ -33,6 +35,50 @@ def agents():
         Agent(model="offline", tools=[refund], description="Echoes."),
         Agent(name="halting", model=Halting()),
     ]
+
+
+class Receipt(Struct):
+    number: int
+
+
+def cents_of(text: str) -> int:
+    return int(text)
+
+
+@workflow
+async def claim(run: Run, text: str) -> Receipt:
+    """Takes a step, and waits for an answer, an approval and a signal."""
+    cents = await run.step(cents_of, text)
+    if await run.ask(f"Refund {cents}?", bool):
+        run.say(await run.call(refund, cents=cents))
+    return await run.wait("paid", Receipt)
+
+
+@workflow
+async def collector(run: Run, text: str) -> list[int]:
+    """Gathers the values of the signals of this name, up to a 0."""
+    values = []
+    while value := await run.wait(text, int):
+        values.append(value)
+    return values
+
+
+@workflow
+async def manager(run: Run, text: str) -> int:
+    """Passes its task to `claim`."""
+    return (await run.delegate(claim, text)).number
+
+
+@workflow
+async def sleeper(run: Run, text: str) -> str:
+    """Sleeps for so many seconds."""
+    await run.sleep(float(text))
+    return "awake"
+
+
+def waiting_agents():
+    asker = Agent(name="asker", model="offline", tools=[ask_user])
+    return [claim, collector, manager, sleeper, asker]
 
 
 async def until(events, topic):

@@ -1,7 +1,7 @@
 """What every way of reaching a runtime promises.
 
 Subclass `Conformance` with a fixture `host`: something started, with `.sessions` and `.bus`, an
-empty store, and the agents of `tests.host.client.cast`.
+empty store, and the `agents` and `waiting_agents` of `tests.host.client.cast`.
 """
 
 import asyncio
@@ -10,9 +10,11 @@ from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 
 import pytest
+from msgspec import to_builtins
 
 import greenroom as g
 from tests.host.client.cast import text_shown, until, until_shown
+from tests.scripting import waiting
 
 ODD_IDS = [
     *("a/b", "/", "a//b/", ".", "..", "~..", "~.", "~a", "../x", "a/events", "%", "%2F", "%252e"),
@@ -37,6 +39,11 @@ async def asking(session):
     turn = await session.send('!refund {"cents": 5}')
     async with aclosing(turn.events()) as events:
         return turn, (await until(events, "approval.requested"))[-1].data
+
+
+async def started(host, agent, text):
+    session = await host.sessions.create(agent=agent)
+    return session, await session.send(text)
 
 
 class Conformance:
@@ -189,6 +196,95 @@ class Conformance:
         await session.approve(approval.call_id, always=True)
         assert "refunded 5" in (await turn.result()).text
         assert "refunded 6" in (await said(session, '!refund {"cents": 6}')).text
+
+    async def test_a_call_is_approved_with_edited_arguments(self, host):
+        session = await host.sessions.create()
+        turn, approval = await asking(session)
+        with pytest.raises(g.InvalidArgument):
+            await session.approve(approval.call_id, arguments={"cents": "all"})
+        assert await session.approvals() == [approval]
+        await session.approve(approval.call_id, arguments=MappingProxyType({"cents": 3}))
+        assert "refunded 3" in (await turn.result()).text
+        [call] = (await session.messages())[1].tool_calls
+        assert call.arguments == {"cents": 3}
+
+    async def test_a_workflow_says_what_it_waits_for_and_goes_on_with_each_reply(self, host):
+        session, turn = await started(host, "claim", "450")
+        wait = await waiting(session, "question")
+        [question] = await session.questions()
+        assert isinstance(question, g.Question) and await host.sessions.questions() == [question]
+        assert (question.prompt, question.schema) == ("Refund 450?", {"type": "boolean"})
+        assert (await session.info()).waiting_for == (wait,) == (g.Wait("question", question.id),)
+        with pytest.raises(g.InvalidArgument):
+            await session.answer(question.id, "perhaps")
+        await session.answer(question.id, True, by="me")
+        with pytest.raises(g.QuestionNotFound):
+            await session.answer(question.id, False)
+        await session.approve((await waiting(session, "approval")).name, arguments={"cents": 400})
+        assert await waiting(session, "signal") == g.Wait("signal", "paid")
+        await session.signal("paid", {"number": 7})
+        assert to_builtins((await turn.result()).output) == {"number": 7}  # a client has no types
+        assert "refunded 400" in [message.text for message in await session.messages()]
+        assert (await session.status()).waiting_for == ()
+        data = {event.topic: event.data async for event in turn.events()}
+        assert (data["question.asked"], data["question.resolved"].by) == (question, "me")
+
+    async def test_a_sub_agent_is_answered_and_signalled_through_its_parent(self, host):
+        session, turn = await started(host, "manager", "5")
+        await session.signal("paid", {"number": 7})
+        wait = await waiting(session, "question")
+        [question] = await session.questions()
+        assert question.id == wait.name and g.is_child_id(question.session_id)
+        assert (await session.status()).state == "awaiting_approval"
+        await session.answer(question.id, False)
+        assert (await turn.result()).output == 7
+
+    async def test_a_model_asks_the_user(self, host):
+        asked = '!ask_user {"question": "Which?", "choices": ["red", "blue"]}'
+        session, turn = await started(host, "asker", asked)
+        wait = await waiting(session, "question")
+        assert [question.role for question in await session.questions()] == ["chat"]
+        with pytest.raises(g.InvalidArgument):
+            await session.answer(wait.name, "green")
+        await session.answer(wait.name, "blue")
+        assert (await turn.result()).text == "ask_user: blue"
+
+    async def test_early_signals_are_kept_in_order_and_a_key_counts_once(self, host):
+        session, name = await host.sessions.create(agent="collector"), "a/b ✓"
+        for value, key in [(1, "ключ"), (2, None), (2, None), (9, "ключ")]:
+            await session.signal(name, value, key)
+        await session.signal("other", 8, "k")
+        turn = await session.send(name)
+        await asyncio.gather(*(session.signal(name, 3, key="k") for _ in range(3)))
+        await session.signal(name, 0)
+        assert (await turn.result()).output == [1, 2, 2, 3]
+        for arguments in [("",), (name, object())]:
+            with pytest.raises(g.InvalidArgument):
+                await session.signal(*arguments)
+
+    async def test_a_sleep_ends_by_itself_or_by_a_cancel(self, host):
+        session, turn = await started(host, "sleeper", "0.01")
+        assert (await turn.result()).text == "awake"
+        turn = await session.send("86400")
+        wait = await waiting(session, "sleep")
+        assert wait.until - (await session.messages(1))[0].at >= timedelta(days=1)
+        assert await session.cancel() and (await turn.result()).status == "cancelled"
+
+    async def test_a_schedule_is_listed_and_cancelled_like_a_timer(self, host):
+        session, when = await host.sessions.create(), {"cron": "0 9 29 2 *", "zone": "Asia/Tokyo"}
+        timer = await session.schedule("leap", key="k", **when)
+        assert (timer.text, timer.cron, timer.zone) == ("leap", *when.values())
+        assert timer.at.astimezone(UTC).timetuple()[1:4] == (2, 29, 0)
+        assert (
+            [await session.schedule("leap", key="k", **when)] == await session.timers() == [timer]
+        )
+        with pytest.raises(g.KeyConflict):
+            await session.schedule("other", key="k", **when)
+        for wrong in ({"cron": "often"}, {"zone": "Mars/Olympus"}):
+            with pytest.raises(g.InvalidArgument):
+                await session.schedule("x", **when | wrong)
+        await session.cancel_timer(timer.turn_id)
+        assert await session.timers() == []
 
     async def test_a_busy_session_refuses_times_out_and_cancels(self, host, tmp_path):
         session, turn = await halted(host, tmp_path / "never")

@@ -8,7 +8,7 @@ from greenroom.actors import Session, Sessions, Turn
 from greenroom.blocking import Blocking
 from greenroom.client import RemoteSession, RemoteTurn
 from greenroom.client.catalogue import RemoteSessions
-from tests.host.client.cast import agents
+from tests.host.client.cast import agents, waiting_agents
 from tests.host.client.conformance import Conformance
 from tests.host.server.rig import TOKEN, served
 
@@ -63,7 +63,9 @@ def wrap(value):
 
 @pytest.fixture
 def runtime(tmp_path):
-    return greenroom.Runtime(tmp_path / "store", agents=agents(), drain_seconds=0)
+    return greenroom.Runtime(
+        tmp_path / "store", agents=agents() + waiting_agents(), drain_seconds=0
+    )
 
 
 class TestRuntime(Conformance):

@@ -1,12 +1,13 @@
 import asyncio
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 import pytest
 
 import greenroom
-from tests.host.client.cast import agents
+from tests.host.client.cast import agents, collector
 from tests.host.server.rig import TOKEN, served
+from tests.scripting import stored
 
 
 class Wire:
@@ -108,6 +109,30 @@ async def test_a_server_that_has_forgotten_a_call_does_not_guess(client, wire, r
         await losing_to_a_new_server(session.add_message("user", "note"))
     await session.wait_idle()
     assert [info.message_count for info in await runtime.sessions.list()] == [3]
+
+
+async def test_a_signal_that_is_resent_across_a_restart_counts_once(client, wire, tmp_path):
+    @asynccontextmanager
+    async def server():
+        async with greenroom.Runtime(tmp_path, agents=[collector]) as own, served(own) as url:
+            wire.unplug()
+            wire.lead_to(url)
+            await wire.plug()
+            yield own
+
+    lost = asyncio.Event()
+    async with server() as first:
+        session = await client.sessions.create("s")
+        turn = await session.send("paid")
+        wire.on_loss = lambda: (wire.unplug(), lost.set())
+        signalling = asyncio.create_task(session.signal("paid", 5))
+        await lost.wait()
+        assert len(await stored(first, "signal.received")) == 1
+    assert not signalling.done()
+    async with server():
+        await signalling
+        await session.signal("paid", 0)
+        assert (await turn.result()).output == [5]
 
 
 async def test_a_named_subscription_loses_nothing_to_broken_connections(client, wire, runtime):

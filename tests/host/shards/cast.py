@@ -69,7 +69,7 @@ def setup(folder):
     worker = Agent(name="worker", model="offline", tools=["*", helper])
     titled = Agent(name="titled", model="offline", auto_title=True)
     return {
-        "agents": [worker, titled, cast.agents()[1]],
+        "agents": [worker, titled, cast.agents()[1], *cast.waiting_agents()],
         "plugins": [Reach(folder), Memory(shared=["team"])],
         "drain_seconds": 0.5,
     }

@@ -16,6 +16,7 @@ from greenroom.shards import ShardUnavailable
 from tests.host.client.cast import text_shown, until, until_shown
 from tests.host.shards.cast import eventually, id_on, lines_of, place_of, said
 from tests.host.shards.ray_nodes import add_node
+from tests.scripting import waiting
 
 SESSIONS = 16
 
@@ -125,6 +126,28 @@ async def test_a_call_whose_reply_dies_with_its_shard_acts_once(front, tmp_path)
             await dying_at("message.added", session.add_message("user", "not repeated"))
         said_by_user = [m.text for m in await session.messages() if m.role == "user"]
         assert said_by_user == ["once", "not repeated"]
+
+
+async def test_a_shard_is_killed_while_workflows_wait(front, tmp_path):
+    async with front(1) as host:
+        pid, _ = await place_of(await host.sessions.create())
+        managed = await host.sessions.create(agent="manager")
+        collecting = await host.sessions.create(agent="collector")
+        claim, collection = await managed.send("450"), await collecting.send("paid")
+        await collecting.signal("paid", 1)
+        question = await waiting(managed, "question")
+        os.kill(pid, signal.SIGKILL)
+        assert await waiting(managed, "question") == question
+        await managed.answer(question.name, True)
+        await managed.approve((await waiting(managed, "approval")).name)
+        await waiting(managed, "signal")
+        (order := tmp_path / "die at signal.received").touch()
+        await collecting.signal("paid", 2)  # stored, and its reply dies with the shard
+        assert not order.exists()
+        await collecting.signal("paid", 0)
+        await managed.signal("paid", {"number": 7})
+        assert (await collection.result()).output == [1, 2]
+        assert (await claim.result()).output == 7
 
 
 async def test_a_node_is_removed(front, cluster, tmp_path):
