@@ -100,7 +100,7 @@ class StoredLog(BaseLog):
 
     @property
     def is_idle(self) -> bool:
-        return not self._failed and (self._held or self._idle_at is not None)
+        return not self._failed and (self._held or self._idle_at == self._expected)
 
     # From the session
 

@@ -53,6 +53,19 @@ async def test_two_sleeps_in_a_row_end_in_one_advance_right_after_the_send(start
     assert clock() == START + 2 * DAY
 
 
+async def test_a_run_that_awaits_something_else_after_a_record_is_waited_for(start, clock):
+    @workflow
+    async def flow(run: Run, text: str) -> str:
+        await run.sleep(1)
+        await asyncio.sleep(0.03)
+        await run.sleep(1)
+        return "done"
+
+    turn = await (await start(flow)).send("go")
+    await clock.advance(2)
+    assert (await turn.result(0)).text == "done"
+
+
 async def test_nothing_fires_early(start, clock):
     session = await start(two_days)
     await session.send("go")
