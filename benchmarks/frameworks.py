@@ -10,7 +10,7 @@ from benchmarks import peers
 from benchmarks.workload import ANSWER, PROMPT, OpenSession, TakeTurn, disk_bytes, drive
 
 
-def pydantic_agent() -> Any:
+def pydantic_agent(*capabilities: Any) -> Any:
     from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import FunctionModel
 
@@ -20,26 +20,31 @@ def pydantic_agent() -> Any:
             return ModelResponse([ToolCallPart("add", {"a": 2, "b": 3}, uuid.uuid4().hex)])
         return ModelResponse([TextPart(ANSWER if last.content == 5 else "the tool failed")])
 
-    return Agent(FunctionModel(answer), name="bench", tools=[peers.add])
+    return Agent(FunctionModel(answer), name="bench", tools=[peers.add], capabilities=capabilities)
 
 
 @asynccontextmanager
 async def pydantic_ai_on_dbos(folder: str) -> AsyncIterator[OpenSession]:
     """DBOS keeps no conversation, so the history is the argument of each turn's workflow."""
     from dbos import DBOS
-    from pydantic_ai.durable_exec.dbos import DBOSAgent
+    from pydantic_ai.durable_exec.dbos import DBOSDurability
 
     url = f"sqlite:///{folder}/dbos.sqlite"
     DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
-    agent = DBOSAgent(pydantic_agent())
+    agent = pydantic_agent(DBOSDurability())
+
+    @DBOS.workflow()
+    async def run(history: list[Any]) -> tuple[str, list[Any]]:
+        result = await agent.run(PROMPT, message_history=history)
+        return result.output, result.new_messages()
 
     async def open_session(session_id: str) -> TakeTurn:
         history: list[Any] = []
 
         async def take_turn() -> str:
-            result = await agent.run(PROMPT, message_history=history)
-            history.extend(result.new_messages())
-            return result.output
+            answer, new = await run(history)
+            history.extend(new)
+            return answer
 
         return take_turn
 

@@ -191,7 +191,7 @@ class _Reader:
         self._has_holes |= topic == ev.LOST
         if not isinstance(topic, str):
             raise InvalidArgument("its topic is not text")
-        if ev.STORED.get(topic) in _KEPT:
+        if is_built_in(version, topic) and ev.STORED.get(topic) in _KEPT:
             # The record's own lists and objects do not count towards the nesting of its values.
             loose = replace(self._limits, nesting=self._limits.nesting + 4)
             data = loose.json(item["data"], "the record", self._longest_item)

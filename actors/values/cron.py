@@ -5,6 +5,14 @@ from zoneinfo import ZoneInfo
 
 from greenroom.bus import InvalidArgument
 
+_NAMED = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * sun",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
 
 def next_time(cron: str, zone: str, after: datetime) -> datetime:
     """The first time after `after`, in UTC. Daylight saving time is treated as Debian's cron does.
@@ -20,7 +28,8 @@ def next_time(cron: str, zone: str, after: datetime) -> datetime:
         raise InvalidArgument(f"{zone!r:.80} is not a time zone, such as 'Europe/Paris'") from None
     try:
         # In a repeated hour, the local time that follows `after` can be one that has passed.
-        return next(at for each in CronSim(cron, local) if (at := each.astimezone(UTC)) > after)
+        times = CronSim(_NAMED.get(cron, cron), local)
+        return next(at for each in times if (at := each.astimezone(UTC)) > after)
     except (CronSimError, StopIteration) as error:
         why = str(error).lower() or "it never comes"
         raise InvalidArgument(

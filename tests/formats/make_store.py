@@ -32,6 +32,7 @@ from greenroom.actors import ModelReply, ProviderBlock, Reasoning, SessionView, 
 from greenroom.kernel.journal import repair
 from greenroom.migrate import migrate
 from greenroom.testing import crash
+from tests.formats import runs
 from tests.postgres_server import PostgresServer, programs
 from tests.scripting import Gate, say, until
 
@@ -59,7 +60,8 @@ def agents(hang):
     pay = tool(name="pay", approval=True)(lambda task: "paid")
     helper = Agent(name="helper", model=Obedient(), tools=[hang])
     tools = [draw, pay, hang, helper]
-    return [Agent(model=Obedient(), tools=tools, approval_timeout=150 * 365 * 86400)]
+    chat = Agent(model=Obedient(), tools=tools, approval_timeout=150 * 365 * 86400)
+    return [chat, *runs.AGENTS]
 
 
 async def first_run(runtime, hang):
@@ -123,6 +125,7 @@ async def main(target):
     settings = {"workspace": "/srv/shop", "drain_seconds": 0, "supervision": Policy(max_restarts=0)}
     with tempfile.TemporaryDirectory() as folder:
         async with Runtime(folder, agents=agents(hang), **settings) as runtime:
+            await runs.write(runtime, hang)
             await first_run(runtime, hang)
         (path,) = Path(folder, "sessions").rglob("mended*.jsonl")
         path.write_bytes(path.read_bytes().replace(b"turn.started", b"turn.smashed"))

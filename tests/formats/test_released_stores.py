@@ -12,6 +12,7 @@ from greenroom import Runtime, SessionNotFound, Usage
 from greenroom.actors import SessionView, events
 from greenroom.bus.event import VERSION_1_TOPICS
 from greenroom.kernel.journal import check, replay
+from tests.formats import runs
 from tests.formats.make_store import FAR_OFF, IMAGE, ODD_ID, agents
 from tests.postgres_server import MISSING, PostgresServer, programs
 from tests.scripting import Gate, outcomes, say, texts
@@ -19,9 +20,9 @@ from tests.scripting import Gate, outcomes, say, texts
 HERE = Path(__file__).parent
 
 
-def records():
+def records(version):
     for folder in ("sessions", "log"):
-        for path in (HERE / "v1" / folder).rglob("*.jsonl"):
+        for path in (HERE / version / folder).rglob("*.jsonl"):
             lines = path.read_bytes().rstrip(b"\0").split(b"\n")[:-1]
             yield from (record for record in map(json.loads, lines) if "topic" in record)
 
@@ -35,10 +36,15 @@ def holds(value, stored):
     return value == stored
 
 
+@pytest.fixture(params=["v1", "v2"])
+def version(request):
+    return request.param
+
+
 @pytest.fixture(params=["jsonl", "postgres"])
-def store(request, tmp_path):
+def store(request, version, tmp_path):
     if request.param == "jsonl":
-        yield shutil.copytree(HERE / "v1", tmp_path / "store")
+        yield shutil.copytree(HERE / version, tmp_path / "store")
         return
     pytest.importorskip("asyncpg")
     if not programs():
@@ -50,7 +56,7 @@ def store(request, tmp_path):
             "--quiet",
             "--set=ON_ERROR_STOP=1",
             "--file",
-            HERE / "v1.sql",
+            HERE / f"{version}.sql",
             url,
         ]
         subprocess.run(psql, check=True, stdout=subprocess.DEVNULL)
@@ -58,14 +64,15 @@ def store(request, tmp_path):
 
 
 def test_the_fixture_holds_every_stored_topic():
-    topics = {record["topic"] for record in records()} | {"session.deleted"}
+    assert {record["topic"] for record in records("v2")} | {"session.deleted"} >= {*events.STORED}
+    topics = {record["topic"] for record in records("v1")} | {"session.deleted"}
     assert topics >= {*VERSION_1_TOPICS.intersection(events.STORED), events.LOST, "billing.charged"}
     assert b"session.deleted" in b"".join(p.read_bytes() for p in HERE.glob("v1/state/*/*.jsonl"))
 
 
-async def test_every_record_reads_back_as_it_was_written(store):
+async def test_every_record_reads_back_as_it_was_written(store, version):
     async with Runtime(store, resume=False) as runtime:
-        stored = {(record["session_id"], record["seq"]): record for record in records()}
+        stored = {(record["session_id"], record["seq"]): record for record in records(version)}
         for session_id in {session_id for session_id, _ in stored}:
             async for event in replay(runtime.journal, session_id):
                 record = stored.pop((session_id, event.seq))
@@ -109,3 +116,13 @@ async def test_the_sessions_carry_on(store):
             assert (await anext(unread)).session_id == "gone"
     if isinstance(store, Path):
         assert check(store, SessionView()).ok
+
+
+@pytest.mark.parametrize("version", ["v2"])
+async def test_a_suspended_workflow_replays_and_a_saved_history_carries_on(store):
+    async with Runtime(store, agents=agents(Gate("hang"))) as runtime:
+        claim, counting = [await runtime.sessions.get(name) for name in ("claim", "counting")]
+        await runs.answer(claim, "thanks")
+        await claim.wait_idle()
+        assert (await texts(claim))[-1] == "A-17 7 200 True thanks"
+        assert (await say(counting)).text == "[0, 1]"

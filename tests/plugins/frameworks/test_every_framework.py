@@ -201,7 +201,7 @@ async def test_a_fork_an_import_and_added_messages_reach_the_framework(shop):
     await say(session, "first")
     through = (await session.messages())[-1].id
     await say(session, "second")
-    imported = await shop.runtime.sessions.import_(await session.export("jsonl"))
+    imported = await shop.runtime.sessions.import_text(await session.export("jsonl"))
     fork = await session.fork(through)
     await fork.add_message("user", "a note")
     await say(fork, "third")
