@@ -200,8 +200,8 @@ def _message_added(row: Listing, event: Event) -> None:
         if row.waits:  # the step is over, and its run with it
             row.waits, row.flagged = {}, False
         row.open_calls = [*map(type, message.parts)].count(ToolCall) if row.running else 0
-        if message.usage is not None:
-            row.usage += message.usage
+    if message.role == "assistant" and message.usage is not None:
+        row.usage += message.usage
 
 
 def _tool_started(row: Listing, event: Event) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context as Variables
+from contextvars import copy_context
 from typing import Any
 
 from msgspec import Struct
@@ -72,6 +73,9 @@ class CallTool(Tool):
         return arguments
 
     async def run(self, arguments: Any, context: Context[Any]) -> RunOutput:
+        for variable, value in copy_context().items():  # the session's own, for any running tool
+            if variable not in self._variables:
+                self._variables.run(variable.set, value)
         return await asyncio.create_task(self._run(arguments), context=self._variables)
 
     async def _run(self, arguments: dict[str, Any]) -> RunOutput:

@@ -17,7 +17,9 @@ from greenroom import (
     tool,
 )
 from greenroom.actors import ModelReply, Text
+from greenroom.actors.tools.runner import calling
 from tests.simulation import flows
+from tests.toy_framework import toy
 
 SECRET = "hush"
 """In all the content of incognito sessions, and in no other."""
@@ -144,7 +146,36 @@ def agents(life):
         **shared,
     )
     below = [junior] * on("sub-agents")
-    return [lead, flows.flows(plain + errands, below, shared["approval_timeout"])]
+    flow = flows.flows(plain + errands, below, shared["approval_timeout"])
+    return [lead, flow, guest(life, shared["approval_timeout"])]
+
+
+def guest(life, approval_timeout):
+    """An agent of another framework."""
+    names = ["pay", "look", *["refund"] * ("approvals" in life.features)]
+
+    async def ask(turn, history, stream):
+        word, chance = life.word(secret=turn.context.incognito), life.random.random()
+        inputs = [message.text for message in turn._log.messages if message.role == "user"]
+        is_whole = [text for text in history if text in inputs][-len(inputs) :] == inputs
+        life.record.require(is_whole, "a framework's history has each input", history)
+        life.record.note("billed", word=word, tokens=50)
+        stream.usage(Usage(45, 5))
+        stream.text(word)
+        await life.pause()
+        if chance < 0.05:
+            raise OSError("the model is down")
+        calls = [(life.random.choice(names), {"what": f"{word}-{n}"}) for n in range(3)]
+        return word if chance < 0.5 else calls[: life.random.randint(1, 3)]
+
+    def body(name):
+        async def run(what):
+            return (await work(name, what, calling.get().context)).text
+
+        return run
+
+    tools = {name: body(name) for name in names}
+    return toy("guest", ask, tools, ["refund"], ["look"], approval_timeout=approval_timeout)
 
 
 async def vet(call, context):

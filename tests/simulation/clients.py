@@ -97,6 +97,7 @@ class Client:
             return await self.sessions.get(self.random.choice(list(self.record.current)))
         name = self.random.choice(["a", "a", "b", *["ghost"] * self.on("incognito")])
         agent = "flow" if self.on("workflows") and self.random.random() < 0.6 else None
+        agent = "guest" if self.on("hosting") and self.random.random() < 0.4 else agent
         return await self.sessions.get_or_create(name, agent=agent, incognito=name == "ghost")
 
     def _word(self, session):
@@ -135,7 +136,8 @@ class Client:
             session = await self.sessions.get(name)
             turn = await session.send(text, **details)
         except (*REFUSALS, InvalidArgument) as refusal:
-            if isinstance(refusal, InvalidArgument) and "workflow" not in str(refusal):
+            is_expected = "workflow" in str(refusal) or "hosted agent" in str(refusal)
+            if isinstance(refusal, InvalidArgument) and not is_expected:
                 raise
             self.record.note("refused", session=name, text=text, why=type(refusal).__name__)
         else:
@@ -255,7 +257,9 @@ class Client:
             await session.restore()
 
     async def compact(self, session):
-        with suppress(ModelError, *[InvalidArgument] * self.on("workflows")):
+        with suppress(
+            ModelError, *[InvalidArgument] * (self.on("workflows") or self.on("hosting"))
+        ):
             await session.compact()
 
     async def fork(self, session):

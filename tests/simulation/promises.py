@@ -237,6 +237,8 @@ def a_turn_keeps_to_its_options_and_budget(seen):
                 elif event.topic == "message.added" and event.data.role == "assistant":
                     if story.created.agent in ("flow", "inner"):  # it asks no model
                         continue
+                    if event.data.tool_calls and story.created.agent == "guest":
+                        continue  # it records a call, and no request
                     steps += 1
                     yield steps <= (options.max_steps or steps), event
                     # The step's own failed attempts are stored in the same decision.
@@ -317,6 +319,15 @@ def an_answer_or_a_signal_is_never_lost_and_counts_once(seen):
             takers[fact.got[1]].add((fact.run, fact.place))
     for word, places in takers.items():  # a retry may reach the next session of that id
         yield len(places) == 1 or "deletes" in seen.features, word
+
+
+@promise
+def a_hosted_agent_that_completes_has_saved_its_history(seen):
+    for story in seen.stories if "hosting" in seen.features else ():
+        for end in story.of("turn.finished") if story.created.agent == "guest" else ():
+            saved = data(seen.turns[end.turn_id], "history.saved")
+            is_completed = end.data.status == "completed"
+            yield [each.data[-1] for each in saved] == [end.data.text] * is_completed, end
 
 
 # Sub-agents and usage

@@ -25,7 +25,7 @@ FEATURES = (
     *("approvals", "expiry", "sub-agents", "titles", "budgets", "compaction", "windows", "hooks"),
     *("archive", "closing", "forks", "imports", "incognito", "subscriber", "snapshots", "sleep"),
     *("bad disk", "full disk", "restarts", "deploys"),
-    *("workflows", "durable tools", "schedules", "edits"),
+    *("workflows", "durable tools", "schedules", "edits", "hosting"),
 )
 """Each seed has some of these. Leaving features out finds faults that a full mix would hide."""
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from greenroom import Agent, Model, Run, Usage, ask_user, tool, workflow
 from greenroom.actors import ModelReply, Text
+from tests.toy_framework import toy
 
 
 class Halting(Model):
@@ -76,9 +77,23 @@ async def sleeper(run: Run, text: str) -> str:
     return "awake"
 
 
+async def recount(turn, history, stream):
+    """A hosted agent's model. It refunds an input of digits, and otherwise tells its history."""
+    stream.usage(Usage(10, 3, 0.5))
+    if history[-1].isdigit():
+        return [("refund", {"cents": int(history[-1])})]
+    stream.text(text := ", ".join(history))
+    return text
+
+
+async def pay_back(cents):
+    return f"refunded {cents}"
+
+
 def waiting_agents():
     asker = Agent(name="asker", model="offline", tools=[ask_user])
-    return [claim, collector, manager, sleeper, asker]
+    guest = toy("guest", recount, {"refund": pay_back}, approval=["refund"])
+    return [claim, collector, manager, sleeper, asker, guest]
 
 
 async def until(events, topic):

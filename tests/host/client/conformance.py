@@ -229,6 +229,15 @@ class Conformance:
         data = {event.topic: event.data async for event in turn.events()}
         assert (data["question.asked"], data["question.resolved"].by) == (question, "me")
 
+    async def test_a_hosted_agent_waits_for_approval_and_its_history_is_forked(self, host):
+        session, turn = await started(host, "guest", "450")
+        await session.approve((await waiting(session, "approval")).name, arguments={"cents": 400})
+        result = await turn.result()
+        assert (result.text, result.usage) == ("450, refunded 400", g.Usage(20, 6, 1.0))
+        [saved] = [event.data async for event in turn.events() if event.topic == "history.saved"]
+        assert saved.data == ["450", "refunded 400", result.text]
+        assert (await said(await session.fork())).text == ", ".join([*saved.data, "hi"])
+
     async def test_a_sub_agent_is_answered_and_signalled_through_its_parent(self, host):
         session, turn = await started(host, "manager", "5")
         await session.signal("paid", {"number": 7})
