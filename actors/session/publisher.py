@@ -9,7 +9,7 @@ from greenroom.kernel import SessionNotFound
 
 from ..values import events as ev
 from ..values.errors import SessionQuarantined
-from ..values.messages import Message
+from ..values.messages import INTERIM, Message
 from ..values.records import Approval, Question, TurnResult
 from .waiters import TurnWaiters
 
@@ -29,6 +29,9 @@ class Publisher:
     def publish(self, event: Event, ancestors: Sequence[str] = ()) -> None:
         """Publish an event that is now stored."""
         session_id, kind = event.session_id or "", type(event.data)
+        if kind is Message and INTERIM in event.data.metadata:
+            self._publish_interim(event)
+            return
         self._bus.emit(event)
         if kind is Message:
             self.deltas.pop(session_id, None)
@@ -49,6 +52,20 @@ class Publisher:
         elif kind is ev.Deleted:
             self.deltas.pop(session_id, None)
             self.waiters.fail(session_id, SessionNotFound(f"session {session_id!r} was deleted"))
+
+    def _publish_interim(self, event: Event) -> None:
+        """A run's branches stream side by side, and a message must follow its own deltas alone."""
+        session_id = event.session_id or ""
+        shown = "".join(delta.data.text for delta in self.deltas.get(session_id, ()))
+        text = event.data.text if event.data.role == "assistant" else ""
+        if shown != text:
+            self.publish_live(ev.live(event, ev.TurnReset()))
+            if text:
+                self.publish_live(ev.live(event, ev.Delta(text)))
+        self._bus.emit(event)
+        self.deltas.pop(session_id, None)
+        if shown != text and shown.startswith(text):
+            self.publish_live(ev.live(event, ev.Delta(shown[len(text) :])))
 
     def publish_live(self, event: Event) -> None:
         if (kind := type(event.data)) is ev.Delta:

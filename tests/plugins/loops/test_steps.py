@@ -337,3 +337,24 @@ async def test_what_a_workflow_cannot_honour_is_refused(host):
     for function in (lambda run, text: None, numbers, asyncio.sleep.__call__):
         with pytest.raises(InvalidArgument, match="must be: async def"):
             workflow(function)
+
+
+async def test_each_message_follows_its_own_deltas_though_branches_speak_at_once(host):
+    async def branch(run, word):
+        run.say(word)
+        await run.sleep(0)
+
+    @workflow
+    async def chorus(run: Run, text: str) -> str:
+        await asyncio.gather(branch(run, "one"), branch(run, "two"), branch(run, "three"))
+        return "end"
+
+    runtime = await host.start(chorus)
+    shown, pairs = "", []
+    async with runtime.bus.subscribe("turn.*", "message.added") as events:
+        await (await runtime.sessions.create()).send("go")
+        while (event := await anext(events)).topic != "turn.finished":
+            if event.topic == "message.added" and event.data.role == "assistant":
+                pairs.append((shown, event.data.text))
+            shown = shown + event.data.text if event.topic == "turn.delta" else ""
+    assert pairs == [(word, word) for word in ("one", "two", "three", "end")]
