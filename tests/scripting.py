@@ -53,9 +53,9 @@ async def say(session, text="go", **options):
     return await (await session.send(text, **options)).result(20)
 
 
-async def until(source, topic):
+async def until(source, topic, seconds=20):
     """The first event with this topic, of a session or a turn."""
-    async with asyncio.timeout(20), aclosing(source.events()) as events:
+    async with asyncio.timeout(seconds), aclosing(source.events()) as events:
         async for event in events:
             if event.topic == topic:
                 return event

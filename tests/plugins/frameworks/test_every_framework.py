@@ -71,7 +71,7 @@ def shop(host, build, server):
 async def test_a_turn_has_deltas_tool_events_messages_usage_and_cost(shop):
     prices = {"prices": {"openai:fake": Price(1e6, 2e6)}}
     session = await shop.open(["Looking. ", REFUND], ["It is ", "done."], runtime=prices)
-    async with shop.runtime.bus.subscribe("turn.*", "tool.*") as events:
+    async with shop.runtime.bus.subscribe("**") as events:
         result, seen = await say(session, "my money"), []
         while not seen or seen[-1].topic != "turn.finished":
             seen.append(await anext(events))

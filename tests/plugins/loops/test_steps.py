@@ -351,10 +351,12 @@ async def test_each_message_follows_its_own_deltas_though_branches_speak_at_once
 
     runtime = await host.start(chorus)
     shown, pairs = "", []
-    async with runtime.bus.subscribe("turn.*", "message.added") as events:
+    async with runtime.bus.subscribe("**") as events:
         await (await runtime.sessions.create()).send("go")
         while (event := await anext(events)).topic != "turn.finished":
             if event.topic == "message.added" and event.data.role == "assistant":
                 pairs.append((shown, event.data.text))
-            shown = shown + event.data.text if event.topic == "turn.delta" else ""
+            if event.topic in ("message.added", "turn.reset"):
+                shown = ""
+            shown += event.data.text if event.topic == "turn.delta" else ""
     assert pairs == [(word, word) for word in ("one", "two", "three", "end")]

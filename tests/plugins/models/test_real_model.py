@@ -14,11 +14,13 @@ from pathlib import Path
 
 import pytest
 
-from greenroom import Agent, Runtime, TurnOptions, tool
+from greenroom import Agent, Runtime, TurnOptions, hosted, tool
 from greenroom.actors import ContextOverflow, Sampling
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 from tests.host.cli.driving import COMMAND, CTRL_D, Process
+from tests.plugins.frameworks.their_agents import NEEDS
 from tests.plugins.models.asking import WEATHER, Recorder, ask, assistant, user
+from tests.scripting import until
 
 pytestmark = [pytest.mark.real_model, pytest.mark.timeout(300)]
 
@@ -121,6 +123,30 @@ async def test_a_tool_is_called_and_its_result_is_accepted(providers, provider, 
         messages = await session.messages()
     assert result.status == "completed" and cities[0] == "Paris"
     assert [message.role for message in messages[:4]] == ["user", "assistant", "tool", "assistant"]
+
+
+@pytest.mark.parametrize("build", NEEDS, ids=lambda build: build.__name__)
+async def test_a_hosted_agent_calls_its_tool_once_it_is_approved(origin, build, tmp_path):
+    pytest.importorskip(NEEDS[build])
+    cities = []
+
+    async def get_weather(city: str) -> str:
+        """Get the current weather for a city"""
+        cities.append(city)
+        return "11C, rainy"
+
+    theirs = build(f"{origin}/v1", [get_weather], model="smol360-tools", temperature=0)
+    agents = [hosted(theirs, approval=["get_weather"])]
+    async with Runtime(tmp_path, agents=agents) as runtime:
+        session = await runtime.sessions.create("trip")
+        turn = await session.send("Use get_weather for the city Paris.")
+        await until(turn, "run.suspended", 120)
+    async with Runtime(tmp_path, agents=agents) as runtime:
+        session = await runtime.sessions.get("trip")
+        await session.approve((await session.approvals())[0].call_id, always=True)
+        result = await (await session.turn(turn.id)).result()
+    assert (result.status, cities[0]) == ("completed", "Paris")
+    assert result.text and result.usage.prompt_tokens > 0
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
