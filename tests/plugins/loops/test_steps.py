@@ -346,6 +346,7 @@ async def test_each_message_follows_its_own_deltas_though_branches_speak_at_once
 
     @workflow
     async def chorus(run: Run, text: str) -> str:
+        await run.sleep(0)
         await asyncio.gather(branch(run, "one"), branch(run, "two"), branch(run, "three"))
         return "end"
 
