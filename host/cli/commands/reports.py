@@ -1,10 +1,12 @@
 """Says how a turn ended, or what it is left waiting for and which command gives it that."""
 
 import shlex
+from typing import Any
 
 import msgspec
 
 from greenroom import Session, Turn, TurnResult
+from greenroom.actors import codec_for
 
 from ..config import flags
 from ..config.settings import Settings
@@ -21,7 +23,8 @@ async def report(
     names = {"session_id": session.id, "turn_id": turn.id}
     if result:
         if settings.json:
-            terminal.out_json(names | msgspec.structs.asdict(result))
+            output = {"output": codec_for(Any).dump(result.output)}
+            terminal.out_json(names | msgspec.structs.asdict(result) | output)
         return _EXIT_CODES[result.status]
     if settings.json:
         now = await session.status()

@@ -53,7 +53,7 @@ async def test_kill_9_in_parallel_tools_and_then_in_a_request(build, server, tmp
     async def start():
         return await asyncio.create_subprocess_exec(
             *(Path(sys.executable).with_name("greenroom"), "run", "--app", "shop:agent"),
-            *("--store", "data", "--session", "s", "--key", "k", "buy it"),
+            *("--store", "data", "--id", "s", "--key", "k", "buy it"),
             cwd=tmp_path,
             env=os.environ | settings | {"HOME": str(tmp_path)},
             stdin=asyncio.subprocess.DEVNULL,
