@@ -1,0 +1,5 @@
+"""Hosts a compiled LangGraph graph."""
+
+from .adapter import FrameworkAdapter
+
+__all__ = ["FrameworkAdapter"]
