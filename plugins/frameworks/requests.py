@@ -1,5 +1,6 @@
 """One model request of a framework, as a model that the session can meter."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
@@ -27,7 +28,7 @@ class RequestModel(Model):
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         self._price.start()
         try:
-            self.reply = await self._ask(stream)
+            self.reply = await _until_cancelled(self._ask(stream))
         except Exception:
             await self._price.loaded()
             stream.reset()  # the framework may try again, so what was streamed is not an answer
@@ -37,3 +38,14 @@ class RequestModel(Model):
 
     def price(self, usage: Usage) -> float | None:
         return self._price.price(usage)
+
+
+async def _until_cancelled(work: Awaitable[Any]) -> Any:
+    """Clients time each chunk with `wait_for`, which before Python 3.12 can lose a cancel."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task])
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.5)
+    return task.result()

@@ -4,7 +4,6 @@ import asyncio
 import json
 import sys
 import threading
-from contextlib import aclosing
 
 import pytest
 
@@ -15,11 +14,12 @@ from greenroom import (
     Hook,
     Image,
     InvalidArgument,
-    Plugin,
     Price,
+    Rewrite,
     TurnOptions,
     hosted,
 )
+from greenroom.plugins.models import OpenAI
 from tests.fake_openai import Call, Fail, Hold, Tokens
 from tests.scripting import outcomes, say, stored, texts, until
 
@@ -55,6 +55,10 @@ class Shop:
         return [(m["role"], _text(m)) for m in self.server.requests[-1]["messages"]]
 
 
+async def exported(session, format):
+    return "".join([piece async for piece in session.export(format)])
+
+
 def _text(message):
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
@@ -85,7 +89,7 @@ async def test_a_turn_has_deltas_tool_events_messages_usage_and_cost(shop):
     assert (result.usage.total_tokens, result.usage.cost) == (30, 40)
     assert (await session.info()).usage == result.usage
     assert [info.id for info in await shop.runtime.sessions.search("refunded")] == ["s"]
-    assert "refunded 450" in await session.export("markdown")
+    assert "refunded 450" in await exported(session, "markdown")
 
 
 async def test_history_carries_over_restarts_and_grows_with_the_conversation(shop, host):
@@ -133,9 +137,11 @@ async def test_the_model_is_told_of_a_denial(shop):
 
 async def test_hooks_and_allowed_tools_guard_its_calls(shop):
     def cap(call, context):
-        return Deny("no labels") if call.name == "print_label" else call.arguments | {"cents": 1}
+        if call.name == "print_label":
+            return Deny("no labels")
+        return Rewrite(call.arguments | {"cents": 1})
 
-    guard = {"plugins": [Plugin("guard", [Hook("before_tool", cap)])]}
+    guard = {"hooks": [Hook("before_tool", cap)]}
     session = await shop.open([REFUND, Call("print_label", {}, "c2")], "ok", runtime=guard)
     await say(session)
     assert (shop.refunds, sorted(await outcomes(session))) == ([("A-17", 1)], ["denied", "ok"])
@@ -167,8 +173,6 @@ async def test_a_limit_stops_it_before_the_next_request(shop, options, reason):
 async def test_a_cancel_ends_the_request_and_the_next_input_runs(shop):
     session = await shop.open(["Let me ", hold := Hold()], "Hello.")
     first, second = await session.send("one"), await session.send("two")
-    async with aclosing(first.events()) as events:
-        await anext(events)
     await hold.reached()
     await session.cancel()
     await hold.abandoned()
@@ -201,7 +205,7 @@ async def test_a_fork_an_import_and_added_messages_reach_the_framework(shop):
     await say(session, "first")
     through = (await session.messages())[-1].id
     await say(session, "second")
-    imported = await shop.runtime.sessions.import_text(await session.export("jsonl"))
+    imported = await shop.runtime.sessions.import_text(await exported(session, "jsonl"))
     fork = await session.fork(through)
     await fork.add_message("user", "a note")
     await say(fork, "third")
@@ -226,11 +230,10 @@ async def test_an_image_reaches_the_model_and_stays_in_the_history(shop, host):
 
 
 async def test_it_can_be_another_agents_tool(shop, host, server):
-    from greenroom.plugins.models import OpenAI
-
     await shop.open(Call("desk", {"task": "refund it"}), REFUND, "Done.", "All done.", name="desk")
-    boss = Agent(name="boss", model=OpenAI("fake", base_url=server.url), tools=[shop.agent])
-    session = await (await host.start(boss)).sessions.create("boss")
+    boss = Agent(name="boss", model="openai:fake", tools=[shop.agent])
+    runtime = await host.start(boss, plugins=[OpenAI(base_url=server.url)])
+    session = await runtime.sessions.create("boss")
     result = await say(session)
     assert (result.text, result.usage.total_tokens, len(shop.refunds)) == ("All done.", 60, 1)
 
