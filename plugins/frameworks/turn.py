@@ -207,6 +207,10 @@ class HostedTurn:
             raise tool.raised or rebuilt(StepError("raised", value["raised"], value["details"]))
         return Returned(isolated(value["value"]), "", failed=error is not None)
 
+    def always_asks(self, name: str) -> bool:
+        """Whether `approval=` covers every call of this tool, so that one which runs has it."""
+        return self._hosting.approval.get(name) is True
+
     async def ask(
         self, id: str, prompt: str, schema: dict[str, Any] | None = None, role: str = "approve"
     ) -> Any:
