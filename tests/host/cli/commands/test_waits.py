@@ -138,3 +138,13 @@ def test_a_served_workflow_is_driven_through_its_url(cli, refused, start, monkey
     chat.at_prompt(CTRL_D)
     assert chat.finish() == 0
     assert "repeats at" in cli("run", "-s", "a", "--cron", "0 9 * * *", "asks int").out
+
+
+def test_a_pydantic_output_is_printed_as_json(cli, folder):
+    pytest.importorskip("pydantic")
+    (folder / "typed.py").write_text(
+        "from pydantic import BaseModel\nfrom greenroom import workflow\n"
+        "class Paid(BaseModel):\n    cents: int\n"
+        "@workflow\nasync def pay(run, text) -> Paid:\n    return Paid(cents=5)\n"
+    )
+    assert cli("run", "--app", "typed:pay", "--json", "go").json["output"] == {"cents": 5}
