@@ -183,10 +183,12 @@ def _agents(settings: Settings) -> list[Agent]:
     else:
         first, others = Agent(model=_NoModel(), instructions=_INSTRUCTIONS, tools=["*"]), []
     changes = {key: value for key in AGENT_SETTINGS if (value := getattr(settings, key))}
-    if not first.model:  # a workflow. A file's or a variable's value is a default for any agent
+    if not first.model:  # a workflow or a hosted agent, which defaults from files leave alone
         if given := changes.keys() & settings.flags.keys():
             flag = min(given).replace("_", "-")
-            raise CommandError(f"the agent {first.name!r} asks no model, so takes no --{flag}")
+            raise CommandError(
+                f"the agent {first.name!r} asks no model of ours, so takes no --{flag}"
+            )
         changes = {}
     return [replace(first, **changes) if changes else first, *others]
 

@@ -60,7 +60,7 @@ async def require_model_use(host: Host, session: Session) -> None:
     else:
         asks_none = (await session.status()).model is None
     if asks_none:
-        raise CommandError(f"the agent {name!r} asks no model, so none can be chosen for it")
+        raise CommandError(f"the agent {name!r} asks no model of ours, so takes no other")
 
 
 async def existing(host: Host, choices: TurnFlags) -> Session | None:
