@@ -14,9 +14,9 @@ from greenroom.bus import InvalidArgument
 
 from ..adapter import Adapter, Ending
 from ..turn import HostedTurn
-from . import history
 from .converting import converted, user_content
 from .deferrals import Deferrals
+from .history import History
 from .listing import tool_names
 from .models import StoredRequests
 from .outputs import OutputTypes, StoredOutput
@@ -60,8 +60,8 @@ class FrameworkAdapter(Adapter):
 
     async def run(self, turn: HostedTurn) -> Ending:
         agent, prompt = self._agent, user_content(turn.input)
-        saved, added = history.load(turn.saved), converted(turn.unsaved)
-        if added and not saved:  # the framework adds system prompts only to an empty history
+        history, added = History(turn.saved), converted(turn.unsaved)
+        if added and not history.messages:  # only an empty history is given the system prompts
             parts = await agent.system_prompt_parts(
                 deps=turn.deps, model=self._options.get("model"), prompt=prompt
             )
@@ -70,7 +70,7 @@ class FrameworkAdapter(Adapter):
         deferrals = Deferrals(turn)
         result = await agent.run(
             prompt,
-            message_history=[*saved, *added],
+            message_history=[*history.messages, *added],
             conversation_id=turn.context.session_id,
             deps=turn.deps,
             infer_name=False,
@@ -89,7 +89,7 @@ class FrameworkAdapter(Adapter):
             raise TurnFailed(f"the call of {', '.join(names)} was deferred again once approved")
         if self.output is None:
             output = to_jsonable_python(output, bytes_mode="base64", fallback=lambda it: it)
-        return Ending(output, result, *history.entry(saved, result.all_messages()))
+        return Ending(output, result, *history.entry(result.all_messages()))
 
 
 def _check(options: Mapping[str, Any]) -> None:

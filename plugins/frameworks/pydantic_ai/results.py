@@ -2,23 +2,19 @@
 
 from typing import Any
 
-import msgspec
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, ToolReturn
-from pydantic_ai.messages import BinaryContent, ToolReturnPart
+from pydantic_ai.messages import BinaryContent, ModelRequest, ToolReturnPart, UserPromptPart
 from pydantic_core import InitErrorDetails, PydanticCustomError, to_jsonable_python
 
 from greenroom.actors import Image
 
 from ..calls import Returned
+from . import history
 
 STEERING = (ModelRetry, ToolFailed, ApprovalRequired, CallDeferred, ValidationError)
 """The run goes on after these, so a replay must raise exactly the same."""
 
-_RETURNS = TypeAdapter(
-    list[ToolReturn[Any]],
-    config=ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"),
-)
 
 
 def plain(value: Any) -> Any:
@@ -31,11 +27,9 @@ def returned(result: Any) -> Returned:
         return Returned(result, result)
     is_wrapped = isinstance(result, ToolReturn)
     it = result if is_wrapped else ToolReturn(result)
-    it = ToolReturn(
-        it.return_value, content=it.content, metadata=plain(it.metadata), tools=it.tools
-    )
-    dumped = msgspec.json.decode(_RETURNS.dump_json([it], by_alias=True))
-    part = ToolReturnPart("", it.return_value, "")
+    part = ToolReturnPart("", it.return_value, "", metadata=plain(it.metadata))
+    parts = [UserPromptPart(it.content)] if it.content else []
+    dumped = history.dump([ModelRequest([part, *parts])])
     extra = [it.content] if isinstance(it.content, str) else it.content or ()
     texts = [part.model_response_str(), *(each for each in extra if isinstance(each, str))]
     images = [
@@ -43,7 +37,7 @@ def returned(result: Any) -> Returned:
         for each in (*part.files, *extra)
         if isinstance(each, BinaryContent) and each.is_image
     ]
-    value = {"kind": "wrapped" if is_wrapped else "bare", "result": dumped}
+    value = {"kind": "wrapped" if is_wrapped else "bare", "request": dumped, "tools": it.tools}
     return Returned(value, "\n".join(filter(None, texts)), images=images)
 
 
@@ -71,8 +65,12 @@ def restored(value: Any) -> Any:
         return value
     match kind := value["kind"]:
         case "wrapped" | "bare":
-            [it] = _RETURNS.validate_json(msgspec.json.encode(value["result"]))
-            return it if kind == "wrapped" else it.return_value
+            parts: Any = history.parse(value["request"])[0].parts
+            result, metadata = parts[0].content, parts[0].metadata
+            if kind == "bare":
+                return result
+            content = parts[1].content if parts[1:] else None
+            return ToolReturn(result, content=content, metadata=metadata, tools=value["tools"])
         case "retry":
             raise ModelRetry(value["message"])
         case "failed":
