@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -26,24 +26,28 @@ from greenroom.actors import ModelStream, Usage
 
 from ..turn import HostedTurn, current
 from . import history
+from .deadlines import Deadlines
 
 
 class StoredRequests(AbstractCapability[Any]):
     def __init__(self, turn: HostedTurn) -> None:
         self._turn = turn
+        self._deadlines = Deadlines(turn)
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        # A request made inside a tool is part of that call.
-        return _StoredModel(model, self._turn) if current.get() is self._turn else None
+        if current.get() is not self._turn:  # a request made inside a tool is part of that call
+            return None
+        return _StoredModel(model, self._turn, self._deadlines)
 
 
 class _StoredModel(WrapperModel):
-    def __init__(self, wrapped: Model, turn: HostedTurn) -> None:
+    def __init__(self, wrapped: Model, turn: HostedTurn, deadlines: Deadlines) -> None:
         super().__init__(wrapped)
         self._turn = turn
+        self._deadlines = deadlines
 
     async def request(
         self,
@@ -56,7 +60,9 @@ class _StoredModel(WrapperModel):
         if isinstance(model, FallbackModel):
             # Each model that it tries is a request of its own, with its own name and price.
             chain = copy(model)
-            chain.models = [_StoredModel(each, self._turn) for each in model.models]
+            chain.models = [
+                _StoredModel(each, self._turn, self._deadlines) for each in model.models
+            ]
             return await chain.request(*request)
 
         async def ask(stream: ModelStream) -> theirs.ModelResponse:
@@ -73,7 +79,7 @@ class _StoredModel(WrapperModel):
                     _tell_usage(events.usage, stream)
             return events.get()
 
-        return await self._stored(ask)
+        return await self._stored(ask, model_settings)
 
     @asynccontextmanager
     async def request_stream(
@@ -98,16 +104,25 @@ class _StoredModel(WrapperModel):
             _tell_usage(reply.usage, stream)
             return reply
 
-        return await self._stored(ask, "compaction")
+        return await self._stored(ask, request_context.model_settings, "compaction")
 
     async def _stored(
-        self, ask: Callable[[ModelStream], Awaitable[theirs.ModelResponse]], scope: str = ""
+        self,
+        ask: Callable[[ModelStream], Awaitable[theirs.ModelResponse]],
+        settings: ModelSettings | None,
+        scope: str = "",
     ) -> theirs.ModelResponse:
         async def as_json(stream: ModelStream) -> Any:
             return history.dump([await ask(stream)])
 
         name, url = f"{self.system}:{self.model_name}", self.base_url or ""
-        [reply] = history.parse(await self._turn.request(name, url, as_json, scope))
+        send = partial(self._turn.request, name, url, scope=scope)
+        settings = (self.settings or {}) | (settings or {})
+        if seconds := settings.get("request_timeout") or settings.get("first_event_timeout"):
+            dumped = await self._deadlines.request(self.model_name, seconds, send, as_json)
+        else:
+            dumped = await send(as_json)
+        [reply] = history.parse(dumped)
         assert isinstance(reply, theirs.ModelResponse)
         return reply
 

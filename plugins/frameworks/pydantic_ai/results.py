@@ -16,7 +16,6 @@ STEERING = (ModelRetry, ToolFailed, ApprovalRequired, CallDeferred, ValidationEr
 """The run goes on after these, so a replay must raise exactly the same."""
 
 
-
 def plain(value: Any) -> Any:
     """JSON, with text in place of any object that has no JSON form."""
     return to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)

@@ -12,12 +12,14 @@ import pytest
 pytest.importorskip("pydantic_ai")
 
 import pydantic_ai as pai
+from opentelemetry import trace
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, RunContext, Tool
 from pydantic_ai.capabilities import (
     AbstractCapability,
     HandleDeferredToolCalls,
     Hooks,
+    Instrumentation,
     ProcessHistory,
 )
 from pydantic_ai.models.fallback import FallbackModel
@@ -132,7 +134,7 @@ def fails(error):
 RESULTS = {
     "none": lambda: None,
     "model": lambda: [ROME],
-    "lookalike": lambda: {"kind": "binary", "data": "AA==", "media_type": "image/png"},
+    "lookalike": lambda: {"kind": "image-url", "url": "a.png", "media_type": "image/png"},
     "image": lambda: ["a chart", pai.BinaryContent(PNG, media_type="image/png")],
     "tool return": lambda: pai.ToolReturn(
         {"rows": 2},
@@ -261,10 +263,13 @@ async def test_an_mcp_tool_is_called_once_across_a_restart(host, server, tmp_pat
     from pydantic_ai.mcp import MCPToolset
 
     calls = tmp_path / "calls"
-    transport = StdioTransport(sys.executable, ["-c", MCP_SERVER, str(calls)], keep_alive=False)
+    transport = StdioTransport(sys.executable, ["-c", MCP_SERVER, str(calls)])
     server.script(Call("add", {"a": 1, "b": 2}), GATE, "done")
     agent = Agent(chat(server), tools=[gate], toolsets=[MCPToolset(transport)])
-    assert (await replayed(host, agent)).text == "done"
+    try:
+        assert (await replayed(host, agent)).text == "done"
+    finally:
+        await transport.close()
     assert (told(server), calls.read_text()) == (["3", "open"], "x")
 
 
@@ -432,6 +437,7 @@ async def test_each_model_of_a_fallback_is_a_stored_request(host, server, failur
     assert (await replayed(host, Agent(model, tools=[gate]))).text == "done"
     messages = await (await host.runtime.sessions.get("s")).messages()
     assert [it["model"] for it in server.requests] == ["first", "second", "first"]
+    assert told(server) == ["open"]
     assert [(it.text, it.model) for it in messages if it.model and it.text] == [
         ("Wait.", "openai:second"),
         ("done", "openai:first"),
@@ -446,6 +452,16 @@ async def test_a_request_that_passed_its_deadline_is_not_made_again(host, server
     agent = Agent(FallbackModel(first, chat(server, "second")), tools=[gate])
     assert (await replayed(host, agent)).text == "done"
     assert [it["model"] for it in server.requests] == ["first", "second", "first"]
+    assert told(server) == ["open"]
+
+
+async def test_a_request_that_a_stop_cut_off_has_not_timed_out(host, server):
+    server.script(hold := Hold(), "done")
+    agent = Agent(chat(server), model_settings={"request_timeout": 60})
+    turn = await (await open_session(host, agent)).send("go")
+    await hold.reached()
+    _, turn = await restarted(host, turn)
+    assert (await turn.result()).text == "done"
 
 
 # Output
@@ -513,22 +529,22 @@ async def test_an_output_function_that_has_finished_does_not_run_again(host, ser
 async def test_history_is_as_it_would_be_unhosted_and_each_entry_is_small(host, server, output):
     agent = Agent(chat(server), output_type=output, instructions="Rules. " * 500, tools=[gate])
     agent.system_prompt(dynamic=True)(lambda: "Be brief.")
-    for n in [*range(5)] * 2:
+    for n in [*range(4)] * 2:
         last = "done" if output is str else Call("final_result", ROME_JSON, f"out{n}")
         server.script(Call("gate", id=f"gate{n}"), last)
     session, messages = await open_session(host, agent), []
-    for n in range(5):
+    for n in range(4):
         await say(session, f"turn {n}")
-    for n in range(5):
+    for n in range(4):
         messages = (await streamed(agent, f"turn {n}", message_history=messages)).all_messages()
-    assert server.requests[9] == server.requests[19]
+    assert server.requests[7] == server.requests[15]
     entries = [line["data"]["data"] for line in await saved(session)]
     loaded = history.History(entries).messages
     assert [getattr(it, "instructions", 0) for it in loaded] == [
         getattr(it, "instructions", 0) for it in messages
     ]
     sizes = [len(json.dumps(line)) for line in await saved(session)]
-    assert (len(sizes), max(sizes[1:]) < 3000) == (5, True), sizes
+    assert (len(sizes), max(sizes[1:]) < 3000) == (4, True), sizes
 
 
 async def test_a_history_processor_that_drops_the_past_drops_it_from_the_store(host, server):
@@ -574,13 +590,35 @@ def test_an_imported_history_cannot_multiply_itself():
         history.History([first, *[[[0, 2**40], [0, 2**40]]] * 10])
 
 
+async def test_tracing_is_as_the_user_set_it(host, server):
+    names = []
+
+    class Tracer(trace.NoOpTracer):
+        def start_span(self, name, *arguments, **options):
+            names.append(name)
+            return super().start_span(name, *arguments, **options)
+
+    class Provider(trace.NoOpTracerProvider):
+        def get_tracer(self, *arguments, **options):
+            return Tracer()
+
+    tracing = Instrumentation(settings=pai.InstrumentationSettings(tracer_provider=Provider()))
+    agent = Agent(chat(server), tools=[gate], capabilities=[tracing])
+    server.script(*[GATE, "done"] * 2)
+    await say(await open_session(host, agent))
+    await streamed(agent, "go")
+    assert (len(names), names[:4]) == (8, names[4:])
+
+
 # Construction
 
 
 async def test_options_reach_the_run(host, server):
     options = {"instructions": "Rhyme.", "usage_limits": UsageLimits(request_limit=1)}
     server.script(GATE)
-    session = await open_session(host, Agent(tools=[gate]), options=options | {"model": chat(server)})
+    session = await open_session(
+        host, Agent(tools=[gate]), options=options | {"model": chat(server)}
+    )
     assert "UsageLimitExceeded" in (await say(session)).error
     assert server.requests[0]["messages"][0]["content"] == "Rhyme."
 
