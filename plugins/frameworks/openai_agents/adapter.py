@@ -8,6 +8,7 @@ from typing import Any
 from agents import (
     Agent,
     AgentOutputSchemaBase,
+    FunctionTool,
     InputGuardrailTripwireTriggered,
     Model,
     OutputGuardrailTripwireTriggered,
@@ -22,13 +23,14 @@ from greenroom.bus import InvalidArgument, Log
 from ..adapter import Adapter, Ending
 from ..turn import HostedTurn
 from .copies import Copies, reachable
-from .guardrails import Tripped, stored_guardrails
+from .guardrails import Tripped, record_trip, stored_guardrails
 from .history import History
 from .models import HostedModel, HostedProvider
-from .tools import CALLED, check_tool
+from .tools import check_tool
 
 log = Log("greenroom.hosted")
 
+_TRIPWIRES = (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered, Tripped)
 _OPTIONS = ("error_handlers", "hooks", "max_turns", "run_config")
 _OWNED = {
     "context": "give it as deps=",
@@ -58,7 +60,7 @@ class FrameworkAdapter(Adapter):
 
     def tool_names(self) -> tuple[Collection[str], bool]:
         agents = reachable(self._agent).values()
-        names = {tool.name for each in agents for tool in each.tools if isinstance(tool, CALLED)}
+        names = {t.name for each in agents for t in each.tools if isinstance(t, FunctionTool)}
         more = any(
             each.mcp_servers
             or type(each).get_all_tools is not Agent.get_all_tools
@@ -82,12 +84,10 @@ class FrameworkAdapter(Adapter):
                 result = await Runner.run(
                     first, given, context=turn.deps, run_config=config, **self._options
                 )
-            except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
-                side = "input" if isinstance(error, InputGuardrailTripwireTriggered) else "output"
-                tripped = Tripped.by(side, error.guardrail_result.guardrail.get_name())
+            except _TRIPWIRES as error:
+                tripped = _tripped(error)
+                await record_trip(tripped, turn)
                 raise TurnFailed(str(tripped), "guardrail") from error
-            except Tripped as error:
-                raise TurnFailed(str(error), "guardrail") from error
         if result.interruptions:
             names = ", ".join(str(item.name) for item in result.interruptions)
             raise TurnFailed(f"the run stopped for an approval that hosting cannot ask: {names}")
@@ -105,6 +105,13 @@ class FrameworkAdapter(Adapter):
         config.input_guardrails = stored_guardrails(config.input_guardrails, turn, "run input")
         config.output_guardrails = stored_guardrails(config.output_guardrails, turn, "run output")
         return config
+
+
+def _tripped(error: Any) -> Tripped:
+    if isinstance(error, Tripped):
+        return error
+    side = "input" if isinstance(error, InputGuardrailTripwireTriggered) else "output"
+    return Tripped(side, error.guardrail_result.guardrail.get_name())
 
 
 def _check_options(options: Mapping[str, Any]) -> None:

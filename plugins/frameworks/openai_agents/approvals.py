@@ -2,7 +2,7 @@
 
 from copy import copy
 from inspect import isawaitable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from agents import HostedMCPTool, MCPToolApprovalFunctionResult, MCPToolApprovalRequest
@@ -45,9 +45,8 @@ def hosted_mcp_tool(tool: HostedMCPTool, turn: HostedTurn) -> HostedMCPTool:
 
         data = request.data
         if tool.on_approval_request:
-            verdict: MCPToolApprovalFunctionResult
-            verdict = await turn.step("MCP approval", own_verdict, data.id)
-            return verdict
+            stored = await turn.step("MCP approval", own_verdict, data.id)
+            return cast(MCPToolApprovalFunctionResult, stored)
         reason = await refusal(turn, data.id, data.name, data.arguments)
         return {"approve": True} if reason is None else {"approve": False, "reason": reason}
 

@@ -11,7 +11,7 @@ from greenroom.bus import InvalidArgument
 
 from ..turn import HostedTurn
 from .guardrails import stored_guardrails
-from .internals import handoff_target
+from .internals import WatchedServer, handoff_target
 from .models import HostedModel
 from .servers import connected
 from .tools import hosted_tool
@@ -76,13 +76,15 @@ class Copies:
             twin.model = HostedModel(agent.model, turn)
         twin.input_guardrails = stored_guardrails(agent.input_guardrails, turn, "input")
         twin.output_guardrails = stored_guardrails(agent.output_guardrails, turn, "output")
+        servers: list[Any] = [WatchedServer(server) for server in agent.mcp_servers]
+        twin.mcp_servers = servers
         twin.handoffs = [
             self._handoff(each) if isinstance(each, Handoff) else self.of(each)
             for each in agent.handoffs
         ]
 
         async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Tool]:
-            for server in twin.mcp_servers:
+            for server in agent.mcp_servers:
                 await self._connections.enter_async_context(connected(server))
             tools = await type(twin).get_all_tools(twin, run_context)
             return [hosted_tool(tool, twin, turn, self._config) for tool in tools]

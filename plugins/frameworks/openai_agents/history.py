@@ -8,6 +8,7 @@ from greenroom.actors import Image, Message, TurnFailed
 from greenroom.bus.copying import isolated
 
 from ..turn import HostedTurn
+from .guardrails import without_blocked
 from .internals import FAKE_ID
 from .values import jsonable
 
@@ -27,7 +28,8 @@ class History:
             raise TurnFailed(f"the session's saved history is damaged: {error}") from None
         self.agent = entries[-1].agent if entries else None
         self._past = [item for entry in entries for item in entry.items]
-        self._new = [item for message in (*turn.unsaved, turn.input) for item in _items(message)]
+        messages = [*without_blocked(turn.unsaved), turn.input]
+        self._new = [item for message in messages for item in _items(message)]
 
     def input(self) -> list[Any]:
         """A copy, since a filter may change the items in place."""

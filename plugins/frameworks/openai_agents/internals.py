@@ -1,6 +1,8 @@
 """Every use of a name that the SDK does not export. Each has a contract test."""
 
+from contextvars import ContextVar
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from agents import (
@@ -16,12 +18,16 @@ from agents import (
 )
 from agents import tool as tools
 from agents import usage as usages
+from agents.mcp import util as mcp_util
+from agents.mcp._compat import result_is_error
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 FAKE_ID = FAKE_RESPONSES_ID
 """The id of every item that comes from Chat Completions."""
+
+_failures: ContextVar[list[object]] = ContextVar("failures of this call")
 
 
 # Models
@@ -106,7 +112,8 @@ async def needs_approval(tool: FunctionTool, context: ToolContext[Any], argument
 
 async def invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) -> tuple[Any, bool]:
     """Run the tool with its timeout. Returns its output, and whether that describes a failure."""
-    twin, failures = copy_tool(tool), []
+    twin = copy_tool(tool)
+    failures: list[object] = []
 
     def noting(handler: Any) -> Any:
         def note(*details: Any) -> Any:
@@ -118,6 +125,7 @@ async def invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) 
     if isinstance(tool.on_invoke_tool, tools._FailureHandlingFunctionToolInvoker):
         twin.on_invoke_tool = invoker = copy(tool.on_invoke_tool)
         invoker._on_handled_error = noting(invoker._on_handled_error)
+    _failures.set(failures)  # each call has its own context
     if tool.timeout_error_function:
         twin.timeout_error_function = noting(tool.timeout_error_function)
     result = await tools._invoke_function_tool_with_metadata(
@@ -129,6 +137,32 @@ async def invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) 
 def mark_as_failure(context: ToolContext[Any]) -> None:
     """The call's output is an error's text, which need not fit the tool's output schema."""
     setattr(context, tools._DEFAULT_FAILURE_HANDLED_ATTR, True)
+
+
+# MCP
+
+
+class WatchedServer:
+    """Stands for a server, to see a result that it marks as an error. The SDK drops that mark."""
+
+    def __init__(self, server: Any) -> None:
+        self.wrapped = server
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.wrapped, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.wrapped)
+
+    async def call_tool(self, *arguments: Any, **options: Any) -> Any:
+        # The server checks a tool's definition against the approved one only if it is named here.
+        if (invocation := mcp_util._mcp_invocation_tool.get()) and invocation.server is self:
+            mcp_util._mcp_invocation_tool.set(replace(invocation, server=self.wrapped))
+        result = await self.wrapped.call_tool(*arguments, **options)
+        if result_is_error(result):
+            _failures.get([]).append(result)
+        return result
 
 
 # Agents as tools

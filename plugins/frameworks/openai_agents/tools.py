@@ -1,4 +1,4 @@
-"""Decides for each kind of tool whether the session runs it, the provider does, or it is refused."""
+"""Each kind of tool is run by the session, run by the provider, or refused."""
 
 from typing import Any
 
@@ -23,8 +23,6 @@ from ..turn import HostedTurn
 from .approvals import hosted_mcp_tool
 from .functions import hosted_function_tool
 
-CALLED = (FunctionTool,)
-"""The session runs these."""
 _REMOTE = (
     CodeInterpreterTool,
     FileSearchTool,
@@ -37,7 +35,8 @@ _REMOTE = (
 
 
 def check_tool(tool: object, agent: Agent[Any]) -> None:
-    if isinstance(tool, CALLED + _REMOTE) or (isinstance(tool, ShellTool) and not tool.executor):
+    is_remote = isinstance(tool, _REMOTE) or (isinstance(tool, ShellTool) and not tool.executor)
+    if is_remote or isinstance(tool, FunctionTool):
         return
     name = getattr(tool, "name", None) or getattr(tool, "__name__", "")
     raise InvalidArgument(
