@@ -150,7 +150,8 @@ class HostedTurn:
         self, name: str, scope: str, work: Callable[[], Awaitable[Any]], model: RequestModel | None
     ) -> Any:
         log, variables = self._log, _outside()
-        key = self._attempt(f"{name}:{scope}:{self._count(f'{name}:{scope}')}", "")
+        stem = f"{name}:{scope}"
+        key = self._attempt(f"{stem}:{(number := self._count(stem))}", "")
         raised: list[Exception] = []
 
         async def run_and_store() -> None:
@@ -171,7 +172,13 @@ class HostedTurn:
                 return None
             return self.loop.create_task(run_and_store(), context=variables)
 
-        record = await self._replayer.perform(key, name, start, _itself)
+        try:
+            record = await self._replayer.perform(key, name, start, _itself)
+        except asyncio.CancelledError:
+            # A step that times out leaves no record, so its retry must take its place.
+            if self._counts[stem] == number:
+                self._counts[stem] -= 1
+            raise
         if record.error:
             raise raised[0] if raised else self._exception(record.error)
         return isolated(record.value)
