@@ -39,7 +39,7 @@ class Inputs:
         if builder := getattr(graph, "builder", None):
             self._fields = dict(builder.schemas[builder.input_schema])
         elif START in graph.channels:  # an @entrypoint, which takes one value
-            self._takes_text = graph.channels[START].UpdateType is str
+            self._takes_text = _is_text(graph.channels[START])
         elif not isinstance(graph.input_channels, str):
             self._fields = {name: graph.channels[name] for name in graph.input_channels}
         self._fields.pop(_WHOLE_STATE, None)
@@ -88,8 +88,8 @@ def answer(output: Any, is_new: Callable[[BaseMessage], bool], is_structured: bo
         return plain(output)
     if is_structured and output.get("structured_response") is not None:
         return plain(output["structured_response"])
-    messages = output.get("messages")
-    for message in reversed(messages if isinstance(messages, list) else ()):
+    messages = output["messages"] if isinstance(output.get("messages"), list) else []
+    for message in reversed(messages):
         if not isinstance(message, BaseMessage):
             try:
                 [message] = convert_to_messages([message])
@@ -99,7 +99,7 @@ def answer(output: Any, is_new: Callable[[BaseMessage], bool], is_structured: bo
                 break
         if not is_new(message):
             break
-        is_direct = isinstance(message, ToolMessage) and message is output["messages"][-1]
+        is_direct = isinstance(message, ToolMessage) and message is messages[-1]
         if message.text and (isinstance(message, AIMessage) or is_direct):
             return str(message.text)
     return plain({name: value for name, value in output.items() if name != "messages"}) or None

@@ -12,11 +12,13 @@ from langgraph._internal._constants import (
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SCRATCHPAD,
+    INTERRUPT,
+    TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.prebuilt import ToolNode
 
-__all__ = ["RunnableCallable"]
+__all__ = ["INTERRUPT", "TASKS", "RunnableCallable"]
 
 NOT_RESUMING = {CONFIG_KEY_RESUMING: False}
 """Goes on from a checkpoint as if there had been no stop. A resume would pass a breakpoint, and

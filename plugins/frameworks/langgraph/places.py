@@ -4,14 +4,16 @@ Task ids differ from one replay to the next. A task's step and path do not, but 
 graphs around it, so each subgraph and each thread of a `batch` is noted as it is entered.
 """
 
+import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..turn import HostedTurn
 from .codec import Codec
@@ -25,7 +27,26 @@ class Round(Struct):
     listed_tools: Collection[str]
     guarded: dict[str, Any]
     """The decisions that are allowed on each call that must be approved. See `approvals`."""
-    entered: Counter[str]
+    entered: Counter[str] = field(default_factory=Counter)
+    _calls: dict[object, asyncio.Event] = {}
+
+    @asynccontextmanager
+    async def calling(self, identity: object) -> AsyncIterator[None]:
+        """When one tool of a `ToolNode` raises or pauses, the others go on with no owner.
+
+        A retry of the node waits here for such a call, and so finds its result.
+        """
+        while earlier := self._calls.get(identity):
+            await earlier.wait()
+        self._calls[identity] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._calls.pop(identity).set()
+
+    async def calls_finished(self) -> None:
+        while self._calls:
+            await next(iter(self._calls.values())).wait()
 
 
 class Place(Struct, frozen=True):

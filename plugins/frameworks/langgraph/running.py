@@ -29,15 +29,13 @@ from ..turn import HostedTurn
 from .changes import changed, difference
 from .codec import Codec
 from .exchange import Inputs, answer
-from .internals import NOT_RESUMING
+from .internals import INTERRUPT, NOT_RESUMING, TASKS
 from .messages import plain
 from .places import Place, Round, here
 from .saver import EMPTY, Saver
 
 Graph = Pregel[Any, Any, Any, Any]
 
-_PAUSE = "__interrupt__"
-_SENDS = "__pregel_tasks"
 
 
 class GraphTurn:
@@ -57,7 +55,6 @@ class GraphTurn:
         self._graph = copy.copy(graph)
         self._graph.checkpointer = self._saver = Saver(self._codec, self._stored, self._on_step)
         self._is_at_input = False
-        self._next_nodes: list[str] = []
 
     async def run(self, inputs: Inputs) -> Ending:
         given = None if self._records else inputs.make(self._turn, self._saver)
@@ -78,7 +75,8 @@ class GraphTurn:
         """The graph's output, and its interrupts if it has paused."""
         turn, graph = self._turn, self._graph
         turn.start_round(self._pauses)
-        here.set(Place(Round(turn, self._codec, self._tools, self._guarded, Counter())))
+        round = Round(turn, self._codec, self._tools, self._guarded)
+        here.set(Place(round))
         own = {"thread_id": turn.context.session_id, **settings}
         config = self._config | {"configurable": self._config.get("configurable", {}) | own}
         chunks: Any = graph.astream(
@@ -92,19 +90,21 @@ class GraphTurn:
         output, has_paused, interrupts = None, False, {}
         async with aclosing(chunks):
             async for mode, chunk in chunks:
-                is_pause = isinstance(chunk, dict) and _PAUSE in chunk
-                if is_pause:
+                if isinstance(chunk, dict) and INTERRUPT in chunk:
                     has_paused = True
-                    interrupts.update({each.id: each for each in chunk[_PAUSE]})
+                    interrupts.update({each.id: each for each in chunk[INTERRUPT]})
                 elif mode == "values":
                     output = chunk
-        return output, list(interrupts.values()) if has_paused else None
+        if not has_paused:
+            return output, None
+        await round.calls_finished()  # or the next round would start them again
+        return output, list(interrupts.values())
 
     async def _on_step(self, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
         was_at_input, self._is_at_input = self._is_at_input, metadata["source"] == "input"
         updated, triggers = checkpoint["updated_channels"] or (), self._graph.trigger_to_nodes
-        self._next_nodes = sorted({node for name in updated for node in triggers.get(name, ())})
-        is_last = not (self._next_nodes or checkpoint["channel_values"].get(_SENDS))
+        has_sends = checkpoint["channel_values"].get(TASKS)
+        is_last = not (has_sends or any(name in triggers for name in updated))
         if not (self._is_at_input or is_last or (was_at_input and self._starts_alike())):
             await self._store(None)
 
@@ -123,7 +123,8 @@ class GraphTurn:
         await self._turn.checkpoint(str(self._records), record)
 
     def _breakpoint(self) -> dict[str, Any]:
-        nodes = ", ".join(self._next_nodes) or "its next step"
+        stops = self._graph.interrupt_before_nodes
+        nodes = "its next step" if stops == "*" else " or ".join(stops)
         return {
             "prompt": f"The graph has paused before {nodes}. Go on?",
             "schema": {"type": "boolean"},
@@ -150,7 +151,12 @@ class GraphTurn:
         state, names = self._saver.state(), self._graph.output_channels
         if output is None and not isinstance(names, str):  # no step since the replay wrote to it
             values = state["graphs"][""]["values"]
-            output = {name: self._saver.value(name) for name in names if name in values}
+            channels: Any = self._graph.channels
+            output = {
+                name: channels[name].from_checkpoint(self._saver.value(name)).get()
+                for name in names
+                if name in values
+            }
         given = {message.id for message in (*self._turn.unsaved, self._turn.input)}
 
         def is_new(message: BaseMessage) -> bool:

@@ -67,7 +67,7 @@ async def call(
         return Returned(stored | {"asked": asked} if asked else stored, text, failed, images)
 
     schema = tool.args_schema if isinstance(tool.args_schema, dict) else {}
-    outcome = await turn.call(
+    made = (
         Call(
             name=tool.name,
             arguments=arguments.shown,
@@ -80,6 +80,8 @@ async def call(
             threaded=threaded,
         )
     )
+    async with place.round.calling((made.scope, tool.name, call_id) if call_id else object()):
+        outcome = await turn.call(made)
     if isinstance(outcome, NoResult):
         return _without_result(tool, given, call_id, outcome.text)
     stored = codec.decode(outcome.value)

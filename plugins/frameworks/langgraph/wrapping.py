@@ -54,6 +54,8 @@ def _wrap_classes() -> None:
     _wrap(BaseChatModel, "astream", _astream)
     _wrap(BaseChatModel, "generate", _refuse)
     _wrap(BaseChatModel, "agenerate", _refuse)
+    _wrap(BaseChatModel, "stream_events", _events)
+    _wrap(BaseChatModel, "astream_events", _events)
     _wrap(BaseTool, "run", _run)
     _wrap(BaseTool, "arun", _arun)
     _wrap(Pregel, "stream", _subgraph)
@@ -124,6 +126,13 @@ def _refuse(place: Place, original: Function, /, *args: Any, **kwargs: Any) -> A
     raise InvalidArgument(
         f"a hosted graph cannot store a model's {original.__name__}(); use invoke, stream or batch"
     )
+
+
+def _events(place: Place, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The earlier versions go through `stream`."""
+    if kwargs.get("version") == "v3":
+        _refuse(place, original)
+    return original(*args, **kwargs)
 
 
 # Tools
