@@ -25,6 +25,20 @@ NOT_RESUMING = {CONFIG_KEY_RESUMING: False}
 would make a subgraph with a memory of its own ignore its input."""
 
 
+def wait_for_checkpoints(graph: Any) -> None:
+    """Give this copy of a graph `durability="sync"`.
+
+    Subgraphs would inherit that argument, and with it one that has no checkpointer fails.
+    """
+    usual = graph._defaults
+    graph._defaults = lambda *args, **kwargs: (*usual(*args, **kwargs)[:-1], "sync")
+
+
+def lacks_async_form(error: NotImplementedError) -> bool:
+    """Whether a middleware has only the plain form of `wrap_model_call` or `wrap_tool_call`."""
+    return str(error).startswith("Asynchronous implementation of awrap_")
+
+
 def model_name(model: BaseChatModel, arguments: dict[str, Any]) -> str:
     names = model._get_ls_params(**arguments)
     return f"{names.get('ls_provider')}:{names.get('ls_model_name') or type(model).__name__}"

@@ -8,7 +8,6 @@
 
 import asyncio
 import copy
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from functools import reduce
@@ -29,13 +28,12 @@ from ..turn import HostedTurn
 from .changes import changed, difference
 from .codec import Codec
 from .exchange import Inputs, answer
-from .internals import INTERRUPT, NOT_RESUMING, TASKS
+from .internals import INTERRUPT, NOT_RESUMING, TASKS, wait_for_checkpoints
 from .messages import plain
 from .places import Place, Round, here
 from .saver import EMPTY, Saver
 
 Graph = Pregel[Any, Any, Any, Any]
-
 
 
 class GraphTurn:
@@ -54,6 +52,7 @@ class GraphTurn:
         self._guarded: dict[str, Any] = dict(last.get("guarded", {}))
         self._graph = copy.copy(graph)
         self._graph.checkpointer = self._saver = Saver(self._codec, self._stored, self._on_step)
+        wait_for_checkpoints(self._graph)
         self._is_at_input = False
 
     async def run(self, inputs: Inputs) -> Ending:
@@ -85,7 +84,6 @@ class GraphTurn:
             context=turn.deps,
             stream_mode=["updates", "values"],
             output_keys=graph.output_channels,
-            durability="sync",
         )
         output, has_paused, interrupts = None, False, {}
         async with aclosing(chunks):

@@ -67,18 +67,16 @@ async def call(
         return Returned(stored | {"asked": asked} if asked else stored, text, failed, images)
 
     schema = tool.args_schema if isinstance(tool.args_schema, dict) else {}
-    made = (
-        Call(
-            name=tool.name,
-            arguments=arguments.shown,
-            body=body,
-            id=call_id,
-            scope=place.scope(),
-            check=None if schema and (not decisions or "edit" in decisions) else check,
-            schema=schema,
-            needs_approval=bool(decisions),
-            threaded=threaded,
-        )
+    made = Call(
+        name=tool.name,
+        arguments=arguments.shown,
+        body=body,
+        id=call_id,
+        scope=place.scope(),
+        check=None if schema and (not decisions or "edit" in decisions) else check,
+        schema=schema,
+        needs_approval=bool(decisions),
+        threaded=threaded,
     )
     async with place.round.calling((made.scope, tool.name, call_id) if call_id else object()):
         outcome = await turn.call(made)

@@ -25,7 +25,7 @@ from greenroom.bus import InvalidArgument
 from ..threads import WaitingThread
 from ..turn import current
 from . import approvals, models, tools
-from .internals import RunnableCallable, runs_on_a_thread
+from .internals import RunnableCallable, lacks_async_form, runs_on_a_thread
 from .places import Place, here
 
 Function = Callable[..., Any]
@@ -61,6 +61,7 @@ def _wrap_classes() -> None:
     _wrap(Pregel, "stream", _subgraph)
     _wrap(Pregel, "astream", _async_subgraph)
     _wrap(ContextThreadPoolExecutor, "submit", _submit)
+    _wrap(ContextThreadPoolExecutor, "map", _map)
     _wrap(RunnableCallable, "ainvoke", _node)
     for module in (runnables, simple, structured):
         _wrap(module, "run_in_executor", _in_executor)
@@ -214,18 +215,34 @@ def _submit(place: Place, original: Function, pool: Any, /, *args: Any, **kwargs
         return original(pool, *args, **kwargs)
 
 
+def _map(
+    place: Place, original: Function, pool: Any, work: Function, /, *columns: Any, **kwargs: Any
+) -> Any:
+    def work_at(own: Place, *row: Any) -> Any:
+        with _at(own):
+            return work(*row)
+
+    places = [place.in_thread() for _ in range(len(columns[0]))]
+    return original(pool, work_at, places, *columns, **kwargs)
+
+
 def _in_executor(place: Place, original: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     return original(pool if isinstance(pool, ThreadPoolExecutor) else _threads, *args, **kwargs)
 
 
-def _node(place: Place, original: Function, node: Any, /, *args: Any, **kwargs: Any) -> Any:
+async def _node(place: Place, original: Function, node: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_plain = isinstance(node.afunc, partial) and node.afunc.func is run_in_executor
     # LangGraph would run a middleware's plain hook on the event loop, where it cannot wait.
     is_hook = not node.afunc and hasattr(getattr(node.func, "__self__", None), "wrap_model_call")
-    if is_plain or is_hook:
-        node = copy.copy(node)
-        node.afunc = partial(run_in_executor, _threads, node.func)
-    return original(node, *args, **kwargs)
+    if not (is_plain or is_hook):
+        try:
+            return await original(node, *args, **kwargs)
+        except NotImplementedError as error:  # raised before the model or the tool is reached
+            if not (node.func and lacks_async_form(error)):
+                raise
+    node = copy.copy(node)
+    node.afunc = partial(run_in_executor, _threads, node.func)
+    return await original(node, *args, **kwargs)
 
 
 async def _from_other_loop(blocking: Function, /, *args: Any, **kwargs: Any) -> Any:

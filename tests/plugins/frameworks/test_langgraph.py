@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Annotated, TypedDict
 
 import pytest
@@ -15,7 +16,12 @@ pytest.importorskip("langchain")
 pytest.importorskip("langchain_openai")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, after_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    after_agent,
+    wrap_model_call,
+    wrap_tool_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.callbacks import BaseCallbackHandler
@@ -186,12 +192,10 @@ async def test_each_answer_reaches_its_interrupt_in_or_after_a_tool_whenever_it_
         return {"notes": [await order.ainvoke({}), interrupt("Wrap?")]}
 
     def check(results):
-        assert results[0].status == "failed" or results[0].output["notes"] == ["L red", "yes"]
-        seen.add(results[0].status)
+        assert results[0].output["notes"] == ["L red", "yes"]
 
-    seen, answers = set(), {"Size": "L", "Colour": "red", "Wrap": "yes"}
+    answers = {"Size": "L", "Colour": "red", "Wrap": "yes"}
     await survives(hosted(line(buy), idempotent=["order"]), check, answers=answers)
-    assert seen == {"completed"}
 
 
 @pytest.mark.parametrize("how", ["pause", "retry"])
@@ -214,7 +218,9 @@ async def test_a_tool_beside_one_that_pauses_or_is_retried_runs_once(host, how):
         return interrupt("Well?") if how == "pause" else "fine"
 
     retry = RetryPolicy(initial_interval=0.001, jitter=False)
-    graph = tool_loop(Caller(calls=[("slow", {}), ("other", {})]), [slow, other], retry_policy=retry)
+    graph = tool_loop(
+        Caller(calls=[("slow", {}), ("other", {})]), [slow, other], retry_policy=retry
+    )
     session = await opened(host, graph)
     turn = await session.send("go")
     if how == "pause":
@@ -222,21 +228,28 @@ async def test_a_tool_beside_one_that_pauses_or_is_retried_runs_once(host, how):
     assert ((await ended(turn)).text, ran, len(tries)) == ("done; fine", ["slow"], 2)
 
 
-@pytest.mark.parametrize("agreed", [True, False])
-async def test_no_crash_passes_a_breakpoint(agreed):
-    def prepare(state):
-        return {"notes": ["prepared"]}
+def prepare(state):
+    return {"notes": ["prepared"]}
 
+
+async def test_no_crash_passes_a_breakpoint():
     def send(state):
-        sent.append(1)
-        return {"notes": ["sent"]}
+        return {"notes": [f"sent after {len(asked)} answer"]}
 
-    def check(results):
-        assert results[0].status == ("completed" if agreed else "failed")
+    def make():
+        asked.clear()
+        return hosted(line(prepare, send, interrupt_before=["send"]))
 
-    sent, graph = [], line(prepare, send, interrupt_before=["send"])
-    await survives(hosted(graph), check, answers={"paused before send": agreed})
-    assert bool(sent) == agreed
+    asked, answers = set(), {"paused before send": lambda it: asked.add(it.id) or True}
+    expected = ["prepared", "sent after 1 answer"]
+    await survives(make, lambda results: results[0].output["notes"] == expected, answers=answers)
+
+
+async def test_a_no_at_a_breakpoint_ends_the_turn(host):
+    session = await opened(host, line(prepare, interrupt_before=["prepare"]))
+    turn = await session.send("go")
+    await session.answer((await waiting(session.questions))[0].id, False)
+    assert "not to go on" in (await ended(turn)).error
 
 
 # The approval middleware
@@ -378,6 +391,7 @@ async def test_replies_to_racing_threads_keep_their_places_on_replay(host, serve
     assert len(server.requests) == 2
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # of OpenAI's streaming client
 async def test_a_structured_reply_is_replayed_and_nostream_hides_it(host, server):
     judge = openai(server).with_structured_output(Verdict).with_config(tags=["nostream"])
 
@@ -399,7 +413,9 @@ async def test_cached_tokens_are_counted_unless_usage_is_turned_off(host, server
     usage = {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10}
     usage["prompt_tokens_details"] = {"cached_tokens": 4}
     server.script(["hi", chunk({}, "stop"), event({"choices": [], "usage": usage})])
-    assert (await said(await opened(host, create_agent(openai(server))))).usage.cache_read_tokens == 4
+    assert (
+        await said(await opened(host, create_agent(openai(server))))
+    ).usage.cache_read_tokens == 4
     runtime = await host.start(hosted(create_agent(openai(server, stream_usage=False))))
     await said(await runtime.sessions.get("s"))
     assert ["stream_options" in each for each in server.requests] == [True, False]
@@ -433,6 +449,33 @@ async def test_a_plain_hook_of_a_middleware_can_call_a_model(host):
 
     session = await opened(host, create_agent(Caller(), middleware=[guard]))
     assert (await said(session)).text == "echo: checked"
+
+
+async def test_middleware_with_only_plain_wrappers_works(host):
+    @wrap_model_call
+    def around_model(request, handler):
+        seen.append("model")
+        return handler(request)
+
+    @wrap_tool_call
+    def around_tool(request, handler):
+        seen.append("tool")
+        return handler(request)
+
+    @tool
+    def ping() -> str:
+        """Ping."""
+        return "pong"
+
+    seen, model = [], Caller(calls=[("ping", {})])
+    agent = create_agent(model, [ping], middleware=[around_model, around_tool])
+    session = await opened(host, agent, approval=["ping"])
+    turn = await session.send("go")
+    [approval] = await waiting(session.approvals)
+    session = await host.restart()
+    await session.approve(approval.call_id)
+    assert (await ended(await session.turn(turn.id))).text == "pong"
+    assert [name for name, _ in groupby(seen)] == ["model", "tool", "model"]
 
 
 async def test_plain_nodes_that_wait_leave_the_default_pool_free(host):
@@ -534,6 +577,7 @@ async def test_a_result_that_cannot_be_stored_fails_the_turn(host):
     assert "'connect' ran, but" in (await said(await opened(host, line(node)))).error
 
 
+@pytest.mark.slow
 async def test_tools_of_an_mcp_server_are_approved_and_called(host, tmp_path):
     adapters = pytest.importorskip("langchain.mcp")
     from fastmcp.client.transports import StdioTransport
@@ -547,7 +591,9 @@ async def test_tools_of_an_mcp_server_are_approved_and_called(host, tmp_path):
         "    return 2 * n\n"
         "server.run()\n"
     )
-    transport = StdioTransport(sys.executable, [str(script)], keep_alive=False, log_file=tmp_path / "log")
+    transport = StdioTransport(
+        sys.executable, [str(script)], keep_alive=False, log_file=tmp_path / "log"
+    )
     async with adapters.MCPAdapter(transport) as adapter:
         agent = create_agent(Caller(calls=[("double", {"n": 2})]), await adapter.list_tools())
         session = await opened(host, agent, approval=["double"])
@@ -724,7 +770,9 @@ async def test_what_a_turn_stores_does_not_grow_with_the_conversation(host):
     def ask(state):
         return {"messages": [("ai", interrupt("Well?"))]}
 
-    session = await opened(host, line(("inner", line(ask, state=MessagesState)), state=MessagesState))
+    session = await opened(
+        host, line(("inner", line(ask, state=MessagesState)), state=MessagesState)
+    )
     sizes = []
     for _ in range(12):
         turn = await session.send("x" * 2000)
