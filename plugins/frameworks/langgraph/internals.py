@@ -12,15 +12,31 @@ from langgraph._internal._constants import (
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SCRATCHPAD,
+    INTERRUPT,
+    TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.prebuilt import ToolNode
 
-__all__ = ["RunnableCallable"]
+__all__ = ["INTERRUPT", "TASKS", "RunnableCallable"]
 
 NOT_RESUMING = {CONFIG_KEY_RESUMING: False}
 """Goes on from a checkpoint as if there had been no stop. A resume would pass a breakpoint, and
 would make a subgraph with a memory of its own ignore its input."""
+
+
+def wait_for_checkpoints(graph: Any) -> None:
+    """Give this copy of a graph `durability="sync"`.
+
+    Subgraphs would inherit that argument, and with it one that has no checkpointer fails.
+    """
+    usual = graph._defaults
+    graph._defaults = lambda *args, **kwargs: (*usual(*args, **kwargs)[:-1], "sync")
+
+
+def lacks_async_form(error: NotImplementedError) -> bool:
+    """Whether a middleware has only the plain form of `wrap_model_call` or `wrap_tool_call`."""
+    return str(error).startswith("Asynchronous implementation of awrap_")
 
 
 def model_name(model: BaseChatModel, arguments: dict[str, Any]) -> str:
