@@ -15,6 +15,7 @@ PRINTS = {
     "survive_a_crash.py": ["exit -9", "Outcome unknown", "charges made: 1\n"],
     "wait_for_a_webhook.py": ["exit -9", "webhook: 204", "shipped A-17, paid by R-42", "sent: 1\n"],
     "approvals.py": ["waiting for approval: refund", "refunded 450 cents of A-17"],
+    "host_pydantic_ai.py": ["waiting for approval: refund", "restarted\nDone: refunded 450"],
     "sub_agents.py": ["$$", "the whole turn used"],
 }
 SLOW = {"wait_for_a_webhook.py"}  # it starts two servers

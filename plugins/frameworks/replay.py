@@ -29,10 +29,13 @@ class LenientReplayer(Replayer):
         self._next = len(records)
         return records
 
+    def record(self, key: str) -> StepFinished | None:
+        records = self.news()
+        return records[self._places[key]] if key in self._places else None
+
     def knows(self, key: str) -> bool:
         """Whether this step has been taken before."""
-        self.news()
-        return key in self._places or key in self.log.open
+        return self.record(key) is not None or key in self.log.open
 
     def _deliver_next(self) -> bool:
         """Of the records that the code is waiting for, give it the one that was stored first."""

@@ -29,6 +29,7 @@ current: ContextVar["HostedTurn | None"] = ContextVar("hosted turn", default=Non
 """Set in the framework's own code. It is None inside a request, a step or a tool."""
 
 _CHECKPOINT = "checkpoint"
+_GIVEN_UP = "given up"
 _LONGEST_PROMPT = 8000
 
 
@@ -70,6 +71,7 @@ class HostedTurn:
         self._failure: TurnFailed | None = None
         self._main: asyncio.Task[Any] | None = None
         self._requests = 0
+        self._began = self.loop.time()
 
     async def execute(self, run: Callable[["HostedTurn"], Awaitable[T]]) -> T:
         async def main() -> T:

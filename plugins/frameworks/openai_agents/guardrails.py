@@ -46,7 +46,9 @@ def without_blocked(messages: Sequence[Message]) -> list[Message]:
             start = len(kept)
         trip = next((call for call in message.tool_calls if call.name == TRIP), None)
         if trip:
-            blocked = ("user", "assistant") if trip.arguments.get("side") == "input" else ("assistant",)
+            blocked = (
+                ("user", "assistant") if trip.arguments.get("side") == "input" else ("assistant",)
+            )
             kept[start:] = [m for m in kept[start:] if m.role not in blocked or m.tool_calls]
         elif not (message.result and message.result.name == TRIP):
             kept.append(message)
