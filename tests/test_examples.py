@@ -16,6 +16,8 @@ PRINTS = {
     "wait_for_a_webhook.py": ["exit -9", "webhook: 204", "shipped A-17, paid by R-42", "sent: 1\n"],
     "approvals.py": ["waiting for approval: refund", "refunded 450 cents of A-17"],
     "host_pydantic_ai.py": ["waiting for approval: refund", "restarted\nDone: refunded 450"],
+    "host_openai_agents.py": ["waiting for approval: refund", "Billing again: it takes three"],
+    "host_langgraph.py": ["asked: Publish", "'status': 'published'"],
     "sub_agents.py": ["$$", "the whole turn used"],
 }
 SLOW = {"wait_for_a_webhook.py"}  # it starts two servers

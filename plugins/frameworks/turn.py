@@ -153,7 +153,7 @@ class HostedTurn:
     ) -> Any:
         log, variables = self._log, _outside()
         stem = f"{name}:{scope}"
-        key = self._attempt(f"{stem}:{(number := self._count(stem))}", "")
+        key = self._attempt(f"{stem}:{self._count(stem)}", "")
         raised: list[Exception] = []
 
         async def run_and_store() -> None:
@@ -174,12 +174,14 @@ class HostedTurn:
                 return None
             return self.loop.create_task(run_and_store(), context=variables)
 
+        if given_up := self._replayer.record(f"{key}/{_GIVEN_UP}"):
+            await asyncio.sleep(2 * given_up.value + 1)  # for the same timeout or race to cancel it
         try:
             record = await self._replayer.perform(key, name, start, _itself)
         except asyncio.CancelledError:
-            # A step that times out leaves no record, so its retry must take its place.
-            if self._counts[stem] == number:
-                self._counts[stem] -= 1
+            if not (self._replayer.closed or self._failure):  # the agent's own code gave it up
+                seconds = self.loop.time() - self._began
+                log.finish(f"{key}/{_GIVEN_UP}", _GIVEN_UP, seconds, None, model)
             raise
         if record.error:
             raise raised[0] if raised else self._exception(record.error)
