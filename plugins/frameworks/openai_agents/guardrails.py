@@ -40,14 +40,18 @@ def without_blocked(messages: Sequence[Message]) -> list[Message]:
     The calls of that turn stay, since they may have had effects.
     """
     kept: list[Message] = []
-    start = 0
+    start, has_tripped = 0, False
     for message in messages:
         if message.role == "user":
-            start = len(kept)
+            start, has_tripped = len(kept), False
         trip = next((call for call in message.tool_calls if call.name == TRIP), None)
         if trip:
-            blocked = ("user", "assistant") if trip.arguments.get("side") == "input" else ("assistant",)
+            has_tripped = True
+            is_input = trip.arguments.get("side") == "input"
+            blocked = ("user", "assistant") if is_input else ("assistant",)
             kept[start:] = [m for m in kept[start:] if m.role not in blocked or m.tool_calls]
+        elif has_tripped and message.role == "assistant" and message.model:
+            continue  # the start of a reply that the trip cut off
         elif not (message.result and message.result.name == TRIP):
             kept.append(message)
     return kept

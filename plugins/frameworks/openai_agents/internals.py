@@ -157,7 +157,8 @@ class WatchedServer:
 
     async def call_tool(self, *arguments: Any, **options: Any) -> Any:
         # The server checks a tool's definition against the approved one only if it is named here.
-        if (invocation := mcp_util._mcp_invocation_tool.get()) and invocation.server is self:
+        invocation: Any = mcp_util._mcp_invocation_tool.get()
+        if invocation and invocation.server is self:
             mcp_util._mcp_invocation_tool.set(replace(invocation, server=self.wrapped))
         result = await self.wrapped.call_tool(*arguments, **options)
         if result_is_error(result):

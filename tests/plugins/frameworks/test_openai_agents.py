@@ -182,16 +182,26 @@ async def test_a_model_that_has_only_get_response_is_asked_with_it(desk, base):
     assert (result.text, result.usage.total_tokens) == ("whole", 4)
 
 
-@pytest.mark.parametrize("fault", [Fail(500), Hold()], ids=["error", "timeout"])
+@pytest.mark.parametrize("fault", [Fail(500), ["cut", Hold()]], ids=["error", "timeout"])
 async def test_a_retried_request_is_not_made_again_in_a_replay(desk, fault):
     retry = sdk.ModelRetrySettings(
         max_retries=1, backoff={"initial_delay": 0}, policy=lambda context: True
     )
-    settings = sdk.ModelSettings(retry=retry, timeout=1 if isinstance(fault, Hold) else None)
+    settings = sdk.ModelSettings(retry=retry, timeout=1 if isinstance(fault, list) else None)
     await desk.open(desk.agent(tools=[gate], model_settings=settings))
     assert (await desk.replay(fault, call("gate"), "done")).text == "done"
     assert len(desk.server.requests) == 3
+    assert "cut" not in str(await desk.session.messages())
     assert await desk.outcomes() == [("gate", "ok")]
+
+
+async def test_a_server_that_refuses_to_stream_is_asked_for_a_whole_reply(desk):
+    refusal = {"error": {"message": "verify your organization", "param": "stream"}}
+    whole = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "whole"}}]}
+    await desk.open(desk.agent())
+    replies = Fail(400, body=json.dumps(refusal).encode()), json.dumps(whole).encode()
+    assert (await desk.say(*replies)).text == "whole"
+    assert [bool(request.get("stream")) for request in desk.server.requests] == [True, False]
 
 
 # Tools
@@ -313,10 +323,17 @@ async def test_an_agent_inside_a_tool_sleeps_on_its_own_approval(desk, approved)
         runs.append(context.context)
         return "paid"
 
-    clerk = desk.agent("clerk", tools=[look, pay]).as_tool("clerk", "Pays.")
+    model = testing.ScriptedModel(
+        [
+            [testing.function_call("look", {}, call_id="a")],
+            [testing.function_call("pay", {"cents": 5}, call_id="b")],
+            [testing.assistant_message("inner")],
+        ]
+    )
+    clerk = sdk.Agent("clerk", model=model, tools=[look, pay]).as_tool("clerk", "Pays.")
     deps = Point(7)
     await desk.open(desk.agent(tools=[clerk]), deps=lambda context: deps)
-    await desk.send(call("clerk", input="go"), call("look"), call("pay", cents=5), "inner", "outer")
+    await desk.send(call("clerk", input="go"), "outer")
     approval = await desk.approval()
     assert (approval.name, approval.arguments) == ("pay", {"cents": 5})
     await desk.restart()
@@ -324,7 +341,7 @@ async def test_an_agent_inside_a_tool_sleeps_on_its_own_approval(desk, approved)
     assert (await desk.result()).text == "outer"
     assert runs == (["look", deps] if approved else ["look"])
     assert desk.told() == ["inner"]
-    assert len(desk.server.requests) == 5
+    assert len(desk.server.requests) == 2
 
 
 @pytest.mark.parametrize("approved", [True, False])
@@ -405,6 +422,15 @@ async def test_a_handoff_is_taken_once_and_the_next_turn_starts_at_its_agent(des
     assert speakers == ["front", "billing", "billing", "billing", "front", "front"]
     assert taken == [1]
     assert before == [vars(each) for each in (front, billing, handoff, gate)]
+
+
+async def test_a_handoff_built_by_hand_leads_to_a_hosted_agent(desk):
+    async def choose(context, arguments):
+        return desk.agent("b", tools=[gate])
+
+    await desk.open(desk.agent(handoffs=[sdk.Handoff("route", "", {}, choose, "b")]))
+    assert (await desk.replay(call("route"), call("gate"), "done")).text == "done"
+    assert await desk.outcomes() == [("gate", "ok")]
 
 
 async def test_what_an_input_filter_removes_stays_out_of_later_turns(desk):
@@ -500,6 +526,19 @@ async def test_tool_guardrails_judge_edited_arguments_and_keep_a_result_out_of_t
     assert "hunter2" not in str(await desk.session.messages())
 
 
+async def test_a_tool_guardrail_can_be_set_to_run_before_the_approval(desk):
+    reject = sdk.ToolInputGuardrail(lambda _: sdk.ToolGuardrailFunctionOutput.reject_content("no"))
+
+    @sdk.function_tool(needs_approval=True, tool_input_guardrails=[reject])
+    def pay() -> str:
+        return "paid"
+
+    config = {"tool_execution": {"pre_approval_tool_input_guardrails": True}}
+    await desk.open(desk.agent(tools=[pay]), options={"run_config": config})
+    assert (await desk.say(call("pay"), "done")).text == "done"
+    assert desk.told() == ["no"]
+
+
 # What is refused
 
 
@@ -557,4 +596,8 @@ def test_the_private_names_that_only_rare_paths_use_still_exist():
     client = openai.AsyncOpenAI(base_url="http://127.0.0.1:1/v1", api_key="x")
     for kind in (sdk.OpenAIResponsesModel, sdk.OpenAIChatCompletionsModel):
         assert internals.base_url(kind("m", client)) == "http://127.0.0.1:1/v1"
+    assert {name for name in vars(sdk.Model) if not name.startswith(("__", "_abc"))} == {
+        *(name for name in vars(internals.Delegating) if not name.startswith(("__", "_abc"))),
+        *("close", "get_response", "stream_response"),
+    }
     assert hasattr(sdk.ModelBehaviorError("cut short"), "_terminal_usage")
