@@ -18,6 +18,7 @@ from langchain_core.messages import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
+from msgspec import json
 
 from greenroom.kernel import well_formed
 
@@ -25,16 +26,9 @@ from . import records
 
 _STRICT = JsonPlusSerializer(allowed_msgpack_modules=None)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_BLANKS: dict[str, BaseMessage] = {
-    blank.type: blank
-    for blank in (
-        HumanMessage(""),
-        AIMessage(""),
-        SystemMessage(""),
-        ToolMessage("", tool_call_id=""),
-    )
-}
-_DEFAULTS = {type(blank): vars(blank) for blank in _BLANKS.values()}
+_BLANKS = (HumanMessage(""), AIMessage(""), SystemMessage(""), ToolMessage("", tool_call_id=""))
+_KINDS: dict[str, type[BaseMessage]] = {blank.type: type(blank) for blank in _BLANKS}
+_DEFAULTS: dict[type, dict[str, Any]] = {type(blank): vars(blank) for blank in _BLANKS}
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
@@ -44,13 +38,19 @@ class Codec:
     def __init__(self, table: list[Any]) -> None:
         self.table = list(table)
         self._inherited = len(table)
-        self._by_object: dict[int, tuple[BaseMessage, int]] = {}
+        self._kept: list[BaseMessage] = []  # so that no other object takes the id() of one
+        self._by_object: dict[int, int] = {}
         self._by_id: dict[str | None, int] = {}
-        self._fields: dict[int, dict[str, Any]] = {}
+        self._texts: dict[int, bytes | None] = {}
+        self._field_names = {kind: set(fields) for kind, fields in _DEFAULTS.items()}
 
     def extend(self, table: list[Any]) -> None:
         """Take the messages that this turn had added before it was cut off."""
         self.table += table[len(self.table) :]
+
+    def release(self) -> None:
+        """Free the decoded messages now. The garbage collector would take far longer over them."""
+        self._by_object, self._by_id, self._texts, self._kept = {}, {}, {}, []
 
     def is_inherited(self, message: BaseMessage) -> bool:
         """Whether an earlier turn stored it."""
@@ -154,23 +154,27 @@ class Codec:
         return ranges
 
     def _place_of(self, message: BaseMessage) -> int | None:
-        known = self._by_object.get(id(message))
-        place = known[1] if known else self._by_id.get(message.id)
-        if place is None:
+        place = self._by_object.get(id(message))
+        if place is None and (place := self._by_id.get(message.id)) is None:
             return None
         # A node may have changed it in place. The first test is quick, and enough for plain JSON.
-        is_same = vars(message) == self._fields[place] and not message.__pydantic_extra__
-        return place if is_same or self._entry(message) == self.table[place] else None
+        try:
+            is_same = json.encode(message.__dict__) == self._texts.get(place)
+        except (TypeError, ValueError):
+            is_same = False
+        if is_same and not message.__pydantic_extra__:
+            return place
+        return place if self._entry(message) == self.table[place] else None
 
     def _add(self, message: BaseMessage) -> int:
-        self.table.append(self._entry(message))
-        self._remember(message, len(self.table) - 1)
+        self.table.append(entry := self._entry(message))
+        self._remember(message, len(self.table) - 1, _plain_text(entry))
         return len(self.table) - 1
 
-    def _remember(self, message: BaseMessage, place: int) -> None:
-        self._by_object[id(message)] = message, place
-        self._by_id[message.id] = place
-        self._fields[place] = _DEFAULTS.get(type(message), {}) | self.table[place]
+    def _remember(self, message: BaseMessage, place: int, text: bytes | None) -> None:
+        self._kept.append(message)
+        self._by_object[id(message)] = self._by_id[message.id] = place
+        self._texts[place] = text
 
     def _entry(self, message: BaseMessage) -> dict[str, Any]:
         defaults = _DEFAULTS.get(type(message))
@@ -184,17 +188,26 @@ class Codec:
         messages = []
         for item in ranges:
             if type(item) is dict:
-                messages.append(self._message(item))
+                messages.append(self._message(item, None))
                 continue
             for place in range(*item):
-                messages.append(message := self._message(self.table[place]))
-                if isinstance(message, BaseMessage):  # or its class is gone
-                    self._remember(message, place)
+                text = _plain_text(entry := self.table[place])
+                messages.append(message := self._message(entry, text))
+                if text or isinstance(message, BaseMessage):  # or else its class is gone
+                    self._remember(message, place, text)
         return messages
 
-    def _message(self, entry: dict[str, Any]) -> Any:
+    def _message(self, entry: dict[str, Any], text: bytes | None) -> Any:
         if "$" in entry:
             return self.decode(entry)
-        kind = type(_BLANKS[entry["type"]])
-        fields = self.decode(_DEFAULTS[kind] | entry)
-        return records.model_with(kind, fields, set(entry), {})
+        kind = _KINDS[entry["type"]]
+        fields = json.decode(text) if text else self.decode(_DEFAULTS[kind] | entry)
+        return records.model_with(kind, fields, self._field_names[kind], {})
+
+
+def _plain_text(entry: dict[str, Any]) -> bytes | None:
+    """All the fields of a message as JSON, if none needs a tag. It is quick to copy and compare."""
+    if "$" in entry:
+        return None
+    text = json.encode(_DEFAULTS[_KINDS[entry["type"]]] | entry)
+    return None if b'"$"' in text else text

@@ -69,6 +69,9 @@ class _Tap(BaseCallbackHandler):
     def tap_output_iter(self, run_id: object, output: Any) -> Any:
         return output
 
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """Without this method, LangChain would write the whole conversation out as text for it."""
+
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **details: Any) -> None:
         if not self.is_open:  # nothing else can stop a request on a thread
             raise asyncio.CancelledError("the request was cancelled")

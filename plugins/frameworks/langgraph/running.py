@@ -56,6 +56,12 @@ class GraphTurn:
         self._is_at_input = False
 
     async def run(self, inputs: Inputs) -> Ending:
+        try:
+            return await self._run_to_end(inputs)
+        finally:
+            self._codec.release()
+
+    async def _run_to_end(self, inputs: Inputs) -> Ending:
         given = None if self._records else inputs.make(self._turn, self._saver)
         while True:
             settings = NOT_RESUMING if self._records else {}

@@ -43,7 +43,7 @@ from pydantic import BaseModel
 
 from greenroom import Image, InvalidArgument, hosted
 from greenroom.testing import crash_test
-from tests.fake_openai import Call, chunk, event
+from tests.fake_openai import Call, Fail, chunk, event
 
 
 @pytest.fixture(autouse=True)
@@ -750,6 +750,22 @@ async def test_a_state_with_several_text_fields_takes_json_or_an_input_function(
     assert json.loads((await said(session, '{"start": "oslo"}')).text)["end"] == "OSLO"
     await host.start(hosted(graph, input=lambda text: {"start": text}))
     assert (await said(await host.runtime.sessions.get("s"), "rome")).output["end"] == "ROME"
+
+
+async def test_a_failed_turn_reaches_the_graph_as_messages(host, server):
+    @tool
+    async def ping() -> str:
+        """Ping."""
+        return "pong"
+
+    server.script(Call("ping"), Fail(400))
+    session = await opened(host, create_agent(openai(server), [ping]))
+    assert (await said(session, "look", images=[Image(b"x", "image/png")])).status == "failed"
+    await said(session, "again")
+    assert (await said(session, "more")).text == "echo: more"
+    sent = server.requests[-1]["messages"]
+    assert " ".join(each["role"] for each in sent) == "user assistant tool user assistant user"
+    assert sent[0]["content"][1]["image_url"]["url"] == "data:image/png;base64,eA=="
 
 
 async def test_an_earlier_reply_is_not_this_turns_answer(host):
