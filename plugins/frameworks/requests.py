@@ -19,6 +19,7 @@ class RequestModel(Model):
     """Made for each request, so that its text and usage are told apart from those beside it."""
 
     reply: Any = None
+    _stream: ModelStream | None = None
 
     def __init__(self, name: str, url: str, ask: Ask) -> None:
         self.name = name
@@ -26,15 +27,21 @@ class RequestModel(Model):
         self._price = _prices(url, name.partition(":")[2])
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        self._stream = stream
         self._price.start()
         try:
             self.reply = await _until_cancelled(self._ask(stream))
         except Exception:
             await self._price.loaded()
-            stream.reset()  # the framework may try again, so what was streamed is not an answer
+            self.give_up()  # the framework may try again
             raise
         await self._price.loaded()
         return ModelReply(())
+
+    def give_up(self) -> None:
+        """Take back what has been streamed. Its usage still counts."""
+        if self._stream:
+            self._stream.reset()
 
     def price(self, usage: Usage) -> float | None:
         return self._price.price(usage)

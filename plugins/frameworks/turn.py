@@ -180,6 +180,8 @@ class HostedTurn:
             record = await self._replayer.perform(key, name, start, _itself)
         except asyncio.CancelledError:
             if not (self._replayer.closed or self._failure):  # the agent's own code gave it up
+                if model:
+                    model.give_up()
                 seconds = self.loop.time() - self._began
                 log.finish(f"{key}/{_GIVEN_UP}", _GIVEN_UP, seconds, None, model)
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from functools import partial
 
 import pytest
 
@@ -27,7 +28,7 @@ def calls_of(handle, arguments):
                 for p in inspect.signature(call).parameters.values()
                 if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
             ]
-            yield name, call, needed
+            yield name, partial(call, cron="@daily") if name == "schedule" else call, needed
 
 
 async def finish(call, arguments):

@@ -67,6 +67,9 @@ class Rules(RuleBasedStateMachine):
         self.decide(record.Create(ev.SessionCreated("agent")))
         self.decide(turns.Send(ev.InputAccepted("first")))
 
+    def step_key(self):
+        return self.live.turn.after if self.live.turn else ""
+
     def decide(self, command, in_flight=InFlight()):
         def on(state):
             return decide(Decision(state, self.now, "0a", LIMITS, lambda: in_flight), command)
@@ -111,7 +114,7 @@ class Rules(RuleBasedStateMachine):
     @precondition(lambda self: self.live.turn)
     @rule(calls=st.lists(calls, max_size=3), usage=usages, wasted=usages, late=places)
     def reply(self, calls, usage, wasted, late):
-        answers = "m1-0a" if late == 3 else self.live.last_message_id
+        answers = "m1-0a" if late == 3 else self.step_key()
         self.decide(turns.FinishStep(answers, Draft("m", [Text("x"), *calls], usage, wasted)))
 
     @precondition(lambda self: self.live.turn and self.live.turn.calls)
@@ -138,7 +141,7 @@ class Rules(RuleBasedStateMachine):
         ids = [None, *(event.turn_id for event in self.of("input.accepted")[::-1])]
         running = [CallResult(self.call(0), "cancelled", "x")]
         if fails:
-            self.decide(turns.FailStep(self.live.last_message_id, "model_error", "x", spent))
+            self.decide(turns.FailStep(self.step_key(), "model_error", "x", spent))
         else:
             self.decide(turns.CancelTurn(ids[place % len(ids)]), InFlight(spent, running))
 
