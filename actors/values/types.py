@@ -27,6 +27,10 @@ class TypeCodec:
         self._pydantic = _pydantic_type(kind)
         self._decode = msgspec.json.Decoder(Any if self._pydantic else kind).decode
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A decoder cannot be pickled, and a tool that holds one may be sent to a shard."""
+        return codec_for, (self._kind,)
+
     def schema(self) -> dict[str, Any]:
         """With the type's own definition at the top, where providers want it.
 

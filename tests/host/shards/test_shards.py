@@ -1,5 +1,6 @@
 """The tests that need Ray are in `isolated/`. They run in a network namespace of their own."""
 
+import pickle
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,7 +10,9 @@ import pytest
 
 from greenroom import InvalidArgument
 from greenroom.shards import Shards
+from greenroom.shards.wire import pack
 from greenroom.testing import Clock
+from tests.host.client.cast import agents, waiting_agents
 from tests.host.shards import isolation
 
 URL = "postgresql://127.0.0.1/unused"
@@ -46,3 +49,9 @@ def test_on_a_ray_cluster(name):
 def test_what_can_never_work_is_refused_before_anything_starts(store, options, complaint):
     with pytest.raises(InvalidArgument, match=complaint):
         Shards(store, ray="127.0.0.1:6379", **options)
+
+
+@pytest.mark.skipif(not find_spec("ray"), reason="the ray extra is not installed")
+def test_every_kind_of_agent_can_be_sent_to_a_shard():
+    sent = agents() + waiting_agents()
+    assert [agent.name for agent in pickle.loads(pack(sent))] == [agent.name for agent in sent]
