@@ -45,11 +45,13 @@ async def replay(job: Job) -> Findings:
         step = _TrialStep(job.services, job.cell, job.outbox, job.refresh_jobs, job.state, "")
         step.trial = log = _TrialLog(job, "", found)
         step.prepare(turn)
+        await job.outbox.stored()  # as in a live run, the code sees only records that are synced
         await log.follow(bound.loop.step(step))
     for call in turn.open_calls():  # a run's calls come after its own
         call_id = call.call.id
         if call.durable and job.state.open_call(call_id) and not found.problem:
             log = _TrialLog(job, call_id, found)
+            await job.outbox.stored()
             await log.follow(_run_tool(job, found.tools.get(call_id), call, log))
     return found
 
