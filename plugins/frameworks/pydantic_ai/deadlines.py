@@ -1,7 +1,7 @@
 """Makes a request that passed its deadline do so again on replay.
 
-The framework enforces a deadline by cancelling the request, and a cancelled step leaves no record.
-A replay would ask again, might get an answer this time, and so might call a tool a second time.
+The framework enforces a deadline by cancelling the request. `HostedTurn` would have each replay
+wait out that deadline again; this raises the timeout at once.
 """
 
 import asyncio
