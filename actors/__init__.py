@@ -16,12 +16,13 @@ from .ports.model import (
     Provider,
     ToolSpec,
 )
+from .ports.results import RunOutput, ToolOutput
 from .ports.runs import RunLog
 from .ports.session import SessionCalls
-from .ports.tools import Context, DurableContext, RunOutput, Tool, ToolOutput, Toolset
+from .ports.tools import Context, DurableContext, Tool, Toolset
 from .rules.listing import SessionView
 from .tools.decorator import tool
-from .tools.functions import actor_tools
+from .tools.methods import actor_tools
 from .values.errors import (
     AgentNotFound,
     ApprovalNotFound,

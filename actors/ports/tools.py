@@ -2,18 +2,22 @@
 
 import inspect
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Hashable,
+    Mapping,
+    Sequence,
+)
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Cell, Child
 
-from ..values.errors import ToolError
-from ..values.messages import Image, ToolCall
+from ..values.messages import ToolCall
 from ..values.options import TurnOptions
 from .model import ToolSpec
 from .runs import RunLog
@@ -69,52 +73,6 @@ class DurableContext(Context[Deps], frozen=True, kw_only=True):
 NeedsApproval = bool | Callable[[ToolCall, Context[Any]], bool | Awaitable[bool]]
 
 
-class ToolOutput(Struct, frozen=True):
-    """A result that says more than text. A tool may also return text, an image or a JSON value."""
-
-    text: str = ""
-    images: Sequence[Image] = ()
-    commands: Sequence[str] = ()
-    """The commands that it ran, for the session's summary."""
-    files: Sequence[str] = ()
-    """The files that it changed."""
-    error: bool = False
-    unfinished: bool = False
-    """The work was cut off, and may have taken effect. It counts as `OutcomeUnknown` does."""
-
-    @classmethod
-    def of(cls, value: object) -> "ToolOutput":
-        match value:
-            case str():
-                return cls(value)
-            case ToolOutput():
-                return value
-            case None:
-                return cls()
-            case bytes() | bytearray():
-                return cls(value.decode(errors="replace"))
-            case Image():
-                return cls(images=[value])
-        try:
-            return cls(msgspec.json.encode(value, enc_hook=_plain).decode())
-        except (TypeError, ValueError, RecursionError):
-            return cls(str(value))
-
-
-class RunOutput(ToolOutput, frozen=True):
-    """The result of a run's call, whose `value` the run gets whatever the outcome."""
-
-    value: Any = None
-
-
-def _plain(value: Any) -> object:
-    if isinstance(value, (Awaitable, Generator, AsyncGenerator)):
-        raise ToolError(f"it returned a {type(value).__name__}, which has not been run")
-    if isinstance(value, Mapping):
-        return dict(value)
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
-
-
 class Tool:
     """Something that a model can call. `@tool` makes one of a function; plugins may subclass it.
 
@@ -164,6 +122,14 @@ class Tool:
     def parse(self, arguments: dict[str, Any]) -> Any:
         """Check a call before anything is stored for it, or raise `ToolError`."""
         return arguments
+
+    def order_key(self, arguments: Any, context: Context[Any]) -> Hashable | None:
+        """What a call touches, such as a file's path. `arguments` is what `parse` returned.
+
+        Calls in one reply that have the same key run one at a time, in the reply's order,
+        whatever their tools. None, the default, runs the call beside all others.
+        """
+        return None
 
     async def run(self, arguments: Any, context: Context[Any]) -> object:
         """Do the work. `arguments` is what `parse` returned."""

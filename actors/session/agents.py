@@ -15,7 +15,7 @@ from ..ports.agent import Agent, Loop
 from ..ports.model import Model, Provider, ToolSpec
 from ..ports.tools import Tool, Toolset
 from ..tools.decorator import tool
-from ..tools.functions import MethodTool, actor_tools
+from ..tools.methods import MethodTool, actor_tools
 from ..values import ids
 from ..values.errors import AgentNotFound, ToolError
 from ..values.messages import Price, Usage

@@ -27,7 +27,8 @@ from greenroom.kernel import (
 
 from ..ports.agent import Agent
 from ..ports.hooks import Deny
-from ..ports.tools import Context, RunOutput, Tool, ToolOutput
+from ..ports.results import RunOutput, ToolOutput
+from ..ports.tools import Context, Tool
 from ..rules.calls import (
     CANCELLED,
     NOT_ALLOWED,

@@ -7,7 +7,8 @@ from typing import Any, Literal, Unpack, overload
 from greenroom.bus import InvalidArgument
 
 from ..ports.tools import DurableContext
-from .functions import BlockingTool, DurableTool, FunctionTool, MethodTool, ToolOptions
+from .functions import BlockingTool, DurableTool, FunctionTool, ToolOptions
+from .methods import MethodTool
 from .signature import Signature
 
 _THREADS = 8
@@ -36,7 +37,7 @@ def tool(
     isolation: Literal["process"] | None = None,
     **options: Unpack[ToolOptions],
 ) -> Any:
-    """Make a tool of a function, or of a method of a `pykka.ThreadingActor`.
+    """Make a tool of a function, or of a method of an actor.
 
     Args:
         approval: Whether a call waits for `session.approve`: a bool, or a function of the
@@ -69,8 +70,8 @@ def tool(
                 )
             return DurableTool(function, signature, **ToolOptions(timeout=None) | options)
         if signature.is_method:
-            if is_async or isolation:
-                raise InvalidArgument(f"{function.__qualname__} must be a plain blocking method")
+            if isolation:
+                raise InvalidArgument(f"{function.__qualname__} runs in its actor, not a process")
             return MethodTool(function, signature, **options)
         if isolation:
             from .processes import ProcessTool

@@ -25,7 +25,8 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError
 from greenroom.kernel import well_formed
 
-from ..ports.tools import Context, ToolOutput
+from ..ports.results import ToolOutput
+from ..ports.tools import Context
 from ..values.errors import OutcomeUnknown, ToolError
 from ..values.messages import Image
 

@@ -21,7 +21,8 @@ from msgspec.structs import replace
 from greenroom.bus import InvalidArgument, Log
 from greenroom.kernel import ActorFailed, Cell, Child, LoopActor, Reply, answer
 
-from ..ports.tools import Context, ToolOutput
+from ..ports.results import ToolOutput
+from ..ports.tools import Context
 from ..values.errors import OutcomeUnknown, ToolError
 from .functions import FunctionTool, ToolOptions
 from .process_pickling import at_top_of_module, pack
