@@ -98,6 +98,7 @@ class Runtime:
         supervision: The restart budget of each session. Past it, the session is quarantined.
         read_only: Open the store beside its writer. Nothing runs, and nothing can be changed.
         resume: With False, only the sessions that are called carry on, and no sleeping timer rings.
+        reveal_errors: With False, a model is told only the type of a tool's unexpected exception.
         clock: The time of day, for tests: a function, or a `greenroom.testing.Clock`.
         random: The source of ids and jitter, for tests.
     """
@@ -122,6 +123,7 @@ class Runtime:
         limits: Limits = Limits(),
         read_only: bool = False,
         resume: bool = True,
+        reveal_errors: bool = True,
         clock: Callable[[], datetime] = utc_now,
         random: Random | None = None,
     ) -> None:
@@ -159,6 +161,7 @@ class Runtime:
             idle_seconds=idle_seconds,
             read_only=read_only,
             resume=resume,
+            reveal_errors=reveal_errors,
             clock=clock,
             random=self._environment.random,
         )

@@ -15,7 +15,7 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
     problem = row.damage or (row.quarantined and f"quarantined: {row.quarantined}")
     problem = problem or (state.turn.problem if state.turn else None)
     try:
-        agent = agents.get(row.agent).agent
+        agent = agents.get(state.agent).agent
         messages = window(messages, agent.context_messages, agent.context_tokens)
         wanted = state.turn.options.model if state.turn else None
         if agent.model or wanted or row.models:

@@ -15,6 +15,7 @@ from greenroom.bus.patterns import check_own_topic
 from greenroom.kernel import check_choice
 from greenroom.kernel.journal import Query
 
+from ..ports.agent import Agent
 from ..ports.session import SessionCalls
 from ..rules import calls, closing, record, runs, turns
 from ..rules.state import SessionState
@@ -254,6 +255,7 @@ class Session(SessionCalls):
         models: Mapping[str, str | None] | None = None,
         metadata: Mapping[str, Any] | None = None,
         todos: Sequence[Todo] | None = None,
+        agent: str | Agent | None = None,
     ) -> SessionInfo:
         change = checks.update(
             self._limits, title=title, usage=usage, models=models, metadata=metadata, todos=todos
@@ -263,6 +265,8 @@ class Session(SessionCalls):
                 raise InvalidArgument(f"a model's role is 'large' or 'small', not {role!r}")
             if model is not None:
                 self._ports.agents.model(model)
+        if agent is not None:
+            change = replace(change, agent=self._ports.agents.name_of(agent))
         await self._update(change)
         return await self.info()
 

@@ -59,6 +59,8 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
     """Seconds after which an unanswered approval counts as denied."""
     loop: "Loop | None" = None
     """What runs in a turn. None is the built-in chat loop."""
+    handoffs: Sequence["Agent | str"] = ()
+    """Agents, or their names, that it may hand the session to. Each is a tool `transfer_to_…`."""
 
     def __post_init__(self) -> None:
         if not (self.name and isinstance(self.name, str)):
@@ -67,8 +69,9 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
             raise InvalidArgument(
                 f"agent {self.name!r} needs a Model or a name such as 'offline', not {self.model!r}"
             )
-        if isinstance(self.tools, str) or not isinstance(self.tools, Sequence):
-            raise InvalidArgument(f"the tools of agent {self.name!r} must be a list")
+        for field, items in (("tools", self.tools), ("handoffs", self.handoffs)):
+            if isinstance(items, str) or not isinstance(items, Sequence):
+                raise InvalidArgument(f"the {field} of agent {self.name!r} must be a list")
         if not (isinstance(self.instructions, str) or takes(self.instructions, "context")):
             raise InvalidArgument(
                 f"the instructions of agent {self.name!r} must be text, or a function of a Context"
@@ -136,7 +139,7 @@ class Step(Protocol):
 
         Raises:
             ModelError: The request failed. If the step does not catch it, the turn fails.
-            TurnFailed: The step is a run, and has spent its budget.
+            TurnFailed: The budget is spent, or a hook has denied the request or its answer.
         """
 
     def last_text(self) -> str:

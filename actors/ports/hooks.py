@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import check_choice
@@ -18,25 +19,40 @@ Point = Literal[
     "after_turn",
     "before_tool",
     "after_tool",
+    "on_input",
+    "before_model",
+    "on_result",
+    "on_output",
 ]
 
 
 class Deny(Struct, frozen=True):
-    """A before-tool hook's refusal. The model is told the reason."""
+    """A hook's refusal. Whoever made the subject is told the reason."""
 
     reason: str
 
 
 class Rewrite(Struct, frozen=True):
-    """A before-tool hook's replacement for the arguments."""
+    """A hook's replacement for its subject. At `before_tool`, it replaces the call's arguments."""
 
-    arguments: dict[str, Any]
+    subject: Any = None
+    arguments: Any = None
+    """Another name for `subject`."""
+
+    def __post_init__(self) -> None:
+        if self.subject is None:
+            force_setattr(self, "subject", self.arguments)
+        if self.subject is None or self.arguments not in (None, self.subject):
+            raise InvalidArgument("Rewrite takes one replacement")
+        force_setattr(self, "arguments", self.subject)
 
 
 class Hook(Struct, frozen=True):
     """Calls `function(subject, context)`, async or blocking. A higher `priority` runs earlier.
 
-    The subject is the `ToolCall` at `before_tool`, and the stored `Event` everywhere else.
+    Five points can act, by returning `Deny` or `Rewrite`. Their subjects are the text at `on_input`
+    and `on_output`, the `ModelRequest` at `before_model`, the `ToolCall` at `before_tool`, and the
+    `ToolResult` at `on_result`. At every other point, the subject is an `Event` that is stored.
     """
 
     point: Point

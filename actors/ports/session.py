@@ -258,11 +258,12 @@ class SessionCalls(Protocol):
         models: Mapping[str, str | None] | None = None,
         metadata: Mapping[str, Any] | None = None,
         todos: Sequence[Todo] | None = None,
+        agent: str | None = None,
     ) -> SessionInfo:
-        """Change the title, usage, models, metadata and todos atomically.
+        """Change the title, usage, models, metadata, todos and agent atomically.
 
         `usage` is added. `models` and `metadata` are merged, and a None value removes its key.
-        `todos` replaces the list.
+        `todos` replaces the list. `agent` is a name, and answers from the next step on.
         """
 
     @route("PUT /memories/{namespace}/{key}")

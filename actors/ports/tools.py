@@ -38,6 +38,7 @@ class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
     session: SessionCalls
     """Await its calls. In a blocking tool, use `greenroom.blocking(context.session)`."""
     session_metadata: Mapping[str, Any]
+    """A sub-agent's also holds its parents'. The nearest session's value wins."""
     incognito: bool
     workspace: Path
     turn_id: str | None
@@ -48,6 +49,7 @@ class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
     """Of the message that made the call."""
     progress: Callable[[str], None] = lambda text: None
     """Publishes `tool.progress`. Any thread may call it."""
+    _key: str | None = None
 
     @property
     def session_id(self) -> str:
@@ -55,8 +57,11 @@ class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
-        """Unique to this call and the same after a crash: an idempotency key for other systems."""
-        return self.call_id or self.turn_id or self.session.id
+        """An idempotency key for other systems.
+
+        It is unique to this tool call, step or event, and the same after a crash.
+        """
+        return self._key or self.call_id or self.turn_id or self.session.id
 
 
 class DurableContext(Context[Deps], frozen=True, kw_only=True):
@@ -89,6 +94,8 @@ class Tool:
     """Whether it overrides `run_durably`. It then holds no slot, and has no timeout."""
     returns: Any = Any
     """The type of its result, for a workflow that calls it."""
+    has_opaque_results = False
+    """Whether a run cannot make its result again from text, should a hook rewrite that."""
 
     def __init__(
         self,
@@ -122,6 +129,11 @@ class Tool:
     def parse(self, arguments: dict[str, Any]) -> Any:
         """Check a call before anything is stored for it, or raise `ToolError`."""
         return arguments
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether `order_key` is worth asking."""
+        return type(self).order_key is not Tool.order_key
 
     def order_key(self, arguments: Any, context: Context[Any]) -> Hashable | None:
         """What a call touches, such as a file's path. `arguments` is what `parse` returned.

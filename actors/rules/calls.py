@@ -84,6 +84,8 @@ def close_call(d: Decision, turn: RunningTurn, call: OpenCall, end: CallResult) 
     orphan = None if end.outcome == "ok" else call.child
     finished = ev.ToolFinished(call_id, name, end.outcome, preview, end.commands, end.files, orphan)
     d.emit(finished, turn.id)
+    if end.agent:
+        d.emit(ev.SessionUpdated(agent=end.agent), turn.id)
     parts: tuple[Part, ...] = (ToolResult(call_id, name, end.outcome, end.text), *end.images)
     if call.step is None:
         edit = {EDITED: call.arguments} if call.edited else {}

@@ -41,6 +41,8 @@ class CallResult(Struct, frozen=True, gc=False):
     """For a run's call: what the tool returned, as JSON."""
     error: StepError | None = None
     """For a run's call: what to store, if the outcome and the text do not say it all."""
+    agent: str | None = None
+    """The agent that the call hands the session to."""
 
 
 class InFlight(Struct, frozen=True):

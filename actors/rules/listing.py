@@ -117,7 +117,9 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
 
 
 def _without(mapping: dict[str, V], key: str | None) -> dict[str, V]:
-    return {name: value for name, value in mapping.items() if name != key}
+    rest = mapping.copy()
+    rest.pop(key or "", None)
+    return rest
 
 
 def _all_but(items: tuple[str, ...], item: str) -> tuple[str, ...]:
@@ -139,6 +141,8 @@ def _updated(row: Listing, event: Event) -> None:
     change: ev.SessionUpdated = event.data
     if change.title is not None:
         row.title = change.title
+    if change.agent is not None:
+        row.agent = change.agent
     if change.usage:
         row.usage += change.usage
     if change.models:

@@ -123,7 +123,7 @@ class CountChild(Command, frozen=True):
             if total.created_at == earlier.created_at:  # or else the id was deleted and made again
                 counted = earlier.usage
         if total.usage != counted:
-            called = turn and any(call.child == total.session_id for call in turn.open_calls())
+            called = total.session_id in d.state.listing.children.values()
             change = ev.SessionUpdated(usage=total.usage.since(counted), child=total, touch=False)
             d.emit(change, turn.id if turn and called else None)
 

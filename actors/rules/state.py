@@ -76,6 +76,8 @@ class RunningTurn(Struct, gc=False):
     input: ev.InputAccepted
     options: TurnOptions
     """The input's, as narrowed by any steering input."""
+    agent: str = ""
+    """It follows the session's agent between steps, so that a step and its calls have only one."""
     steps: int = 0
     text: str = ""
     usage: Usage = NO_USAGE
@@ -144,10 +146,16 @@ class SessionState(Struct):
     """The values of the signals that nothing has waited for yet, by name, oldest first."""
     passing: tuple[ev.SignalPassed, Any] | None = None
     """A signal that is on its way to a sub-agent, and its value."""
+    inherited: dict[str, Any] = {}
+    """The metadata of a sub-agent's parents. No event sets it: it is read on waking."""
 
     @classmethod
     def blank(cls, session_id: str) -> "SessionState":
         return cls(Listing(id=session_id))
+
+    @property
+    def agent(self) -> str:
+        return self.turn.agent if self.turn else self.listing.agent
 
     def open_call(self, call_id: str | None) -> OpenCall | None:
         turn = self.turn
@@ -173,7 +181,7 @@ def _input_accepted(state: SessionState, event: Event) -> None:
 def _turn_started(state: SessionState, event: Event) -> None:
     turn_id = str(event.turn_id)
     accepted = state.waiting.pop(turn_id, _LOST_INPUT)
-    state.turn = RunningTurn(turn_id, accepted, accepted.options)
+    state.turn = RunningTurn(turn_id, accepted, accepted.options, state.listing.agent)
 
 
 def _turn_paused(state: SessionState, event: Event) -> None:
@@ -225,6 +233,8 @@ def _message_added(state: SessionState, event: Event) -> None:
                 turn.unfinished.append((result.name, closed.arguments))
     elif turn.steering and turn.steering[0].text == message.text:
         del turn.steering[0]
+    if not turn.calls:
+        turn.agent = state.listing.agent
 
 
 def _tool_started(state: SessionState, event: Event) -> None:

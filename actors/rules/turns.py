@@ -31,6 +31,8 @@ MAX_CRASHES = 5
 
 class Send(Command, frozen=True):
     input: ev.InputAccepted
+    screened: bool = False
+    """The `on_input` hooks have seen it, or it is a task that is not for them to see."""
 
     def decide(self, d: Decision) -> None:
         state, accepted = d.state, self.input
@@ -127,8 +129,7 @@ class Resume(Command, frozen=True):
         turn = d.state.turn
         if turn and d.state.listing.working:
             # A turn that only waits for others cannot have caused the crash.
-            calls = turn.open_calls()
-            waiting = turn.problem or (calls and all(c.child or turn.is_blocked(c) for c in calls))
+            waiting = turn.problem or _only_waits(turn)
             d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)
             if turn.crashes >= MAX_CRASHES:
                 error = f"the turn was cut off by a crash {MAX_CRASHES} times"
@@ -161,6 +162,13 @@ class Unquarantine(Command, frozen=True):
         if d.state.listing.quarantined:
             d.emit(ev.Unquarantined())
             _start_next(d)
+
+
+def _only_waits(turn: RunningTurn) -> bool:
+    """Whether its calls all wait for a sub-agent or a person, or stand behind one that does."""
+    calls = turn.open_calls()
+    others = [call for call in calls if not (call.child or turn.is_blocked(call))]
+    return len(others) < len(calls) and not any(call.started for call in others)
 
 
 def _fire(d: Decision, turn_id: str) -> None:

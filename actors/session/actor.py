@@ -7,7 +7,7 @@ dropped and rebuilt, and jobs repeat their reports until they are stored.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from greenroom.kernel import (
 )
 
 from ..rules.decision import Command, Decision, decide
+from ..rules.record import Create
 from ..rules.runs import Signal
 from ..rules.state import SessionState
 from ..rules.turns import Resume, Send, Tick
@@ -34,7 +35,7 @@ from ..values.errors import KeyConflict
 from .job import JobServices
 from .mail import Ending, Inspect, Reload, SignalWanted
 from .outbox import Outbox
-from .requests import SlowRequest
+from .requests import ScreenedSend, SlowRequest
 from .scheduler import Scheduler
 from .snapshots import StateLoader
 from .step import StepJob
@@ -75,6 +76,7 @@ class SessionActor(VirtualActor):
         self._resumed = False
         self._sync_before_jobs = False
         self._timer: asyncio.TimerHandle | None = None
+        self._screening = asyncio.Lock() if "on_input" in services.hooks.points else None
         outbox.on_failure = self._roll_back
 
     def on_start(self) -> None:
@@ -93,7 +95,7 @@ class SessionActor(VirtualActor):
             state is None
             or self.outbox.pending >= _MOST_PENDING
             or state.listing.damage
-            or type(message) is Reload
+            or type(message) in (Reload, Create)
             or (state.has_keys and _key_of(message) is not None)
         ):
             return self._receive_after_reading(message)
@@ -106,6 +108,9 @@ class SessionActor(VirtualActor):
         state = await self._settled_state()
         if isinstance(message, Reload):
             return
+        if isinstance(message, Create) and not state.listing.seq:
+            ancestors = message.created.ancestors
+            state.inherited = await self._store.inherited_metadata(self._id, ancestors)
         if first := await self._earlier(state, message):
             self.outbox.reply(self.actor_inbox.defer(), (first.turn_id, None))
         else:
@@ -115,6 +120,8 @@ class SessionActor(VirtualActor):
 
     def _receive(self, state: SessionState, message: Command | Inspect | SlowRequest) -> None:
         value: object
+        if self._screening and type(message) is Send and not message.screened:
+            message = ScreenedSend(message.input, self._screening)
         try:
             if type(message) is Send:
                 value = self._accept(state, message)
@@ -154,23 +161,29 @@ class SessionActor(VirtualActor):
         return Decision(state, settings.clock(), self._nonce, settings.limits, in_flight)
 
     def _decide(self, state: SessionState, command: Command) -> list[Event]:
+        agent = state.listing.agent
         if events := decide(self._decision(state), command):
             self.outbox.store(events, state.listing)
             if self._services.hooks.topics:
                 self._jobs.run_hooks(state, events)
+            if agent != state.listing.agent and not self._loader.follow(state.listing.agent):
+                self._state = None  # the new agent may see more of the history than is in memory
+                self._tick_after()
+                return events
             self._loader.trim(state)
             if state.listing.seq >= self._loader.snapshot_due:
                 self._save_snapshot(state)
             if type(events[-1].data) is ev.RunSuspended and not state.listing.working:
                 self.outbox.stored().add_done_callback(self._sleep_soon)
-        self._update_jobs()
+        self._update_jobs(events)
         return events
 
-    def _update_jobs(self) -> None:
+    def _update_jobs(self, events: Sequence[Event] | None = None) -> None:
+        """`events`, if given, are all that has happened since the last time."""
         if (state := self._state) is None:
             return
         unsynced = self._sync_before_jobs and self.outbox.pending > 0
-        self._jobs.reconcile(state, self._settings.working and not unsynced)
+        self._jobs.reconcile(state, self._settings.working and not unsynced, events)
         if unsynced:
             self.outbox.stored().add_done_callback(self._start_jobs_once_synced)
         row = state.listing
@@ -208,6 +221,8 @@ class SessionActor(VirtualActor):
         while self._state is None:
             try:
                 state = await self._loader.load(self._store.journal_of(self._id), self._id)
+                if ancestors := state.listing.ancestors:
+                    state.inherited = await self._store.inherited_metadata(self._id, ancestors)
             except JournalError:
                 self._tick_after(_RETRY_SECONDS)
                 raise
@@ -232,7 +247,7 @@ class SessionActor(VirtualActor):
         if (self._resumed and not paused) or row.damage or settings.read_only:
             return
         self._resumed = True
-        if row.seq and self._agents.find(row.agent):
+        if row.seq and self._agents.find(state.agent):
             # The count of crashes must be on disk before the work that may crash again.
             self._sync_before_jobs = row.working
             self._decide(state, Resume())
@@ -242,7 +257,7 @@ class SessionActor(VirtualActor):
         if (key := _key_of(message)) is None or not state.has_keys:
             return None
         first = await self._store.event_with_key(self._id, key)
-        if first and isinstance(message, Send) and _content(first.data) != _content(message.input):
+        if first and isinstance(message, Send) and not _is_repeat(message.input, first.data):
             raise KeyConflict(f"session {self._id!r} has had the key {key!r} with other text")
         # An append of `_resume` may have failed meanwhile.
         if self._state is not state:
@@ -286,8 +301,9 @@ class SessionActor(VirtualActor):
 
     @property
     def has_turn_to_pause(self) -> bool:
-        row = self._state and self._state.listing
-        return bool(row and row.working and self._resumed and self._agents.find(row.agent))
+        if (state := self._state) is None or not (state.listing.working and self._resumed):
+            return False
+        return self._agents.find(state.agent) is not None
 
     def busy(self, tools_only: bool) -> bool:
         return self.outbox.pending > 0 or self._jobs.busy(tools_only)
@@ -314,7 +330,9 @@ def _key_of(message: object) -> str | None:
     return message.signal.index_key if type(message) is Signal else None
 
 
-def _content(data: object) -> object:
+def _is_repeat(new: ev.InputAccepted, old: object) -> bool:
     return (
-        (data.text, data.images, data.cron, data.zone) if type(data) is ev.InputAccepted else None
+        type(old) is ev.InputAccepted
+        and (old.rewritten or old.text == new.text)
+        and (old.images, old.cron, old.zone) == (new.images, new.cron, new.zone)
     )

@@ -12,39 +12,20 @@ from greenroom.bus import InvalidArgument, Log, failure_fields
 from greenroom.kernel import Limits, PluginError, Registry
 
 from ..ports.agent import Agent, Loop
-from ..ports.model import Model, Provider, ToolSpec
+from ..ports.model import Model, Provider
 from ..ports.tools import Tool, Toolset
+from ..tools.agents import AgentTool, HandoffTool
 from ..tools.decorator import tool
 from ..tools.methods import MethodTool, actor_tools
 from ..values import ids
-from ..values.errors import AgentNotFound, ToolError
+from ..values.errors import AgentNotFound
 from ..values.messages import Price, Usage
 from ..values.options import TurnOptions
 from ..values.types import codec_for
 
 log = Log("greenroom.session")
 
-_TASK_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "task": {"type": "string", "description": "All that the agent needs: it sees nothing else."}
-    },
-    "required": ["task"],
-}
 _MODELS_REMEMBERED = 1024
-
-
-class AgentTool(Tool):
-    """An agent as another's tool. The session runs its calls itself, each in a child session."""
-
-    def __init__(self, agent: Agent) -> None:
-        description = agent.description or f"Give a task to the agent {agent.name}."
-        super().__init__(ToolSpec(agent.name, description, _TASK_SCHEMA), idempotent=True)
-
-    def parse(self, arguments: dict[str, Any]) -> str:
-        if not isinstance(task := arguments.get("task"), str) or not task.strip():
-            raise ToolError("Invalid arguments: `task` must be some text")
-        return task
 
 
 class BoundAgent(Struct, frozen=True):
@@ -122,6 +103,8 @@ class AgentRegistry:
 
     def name_of(self, agent: str | Agent) -> str:
         """A session stores only this, so an `Agent` must be the one that the name will find."""
+        if not isinstance(agent, (str, Agent)):
+            raise InvalidArgument(f"an agent is an Agent or its name, not {agent!r:.80}")
         known = self.get(agent.name if isinstance(agent, Agent) else agent).agent
         if isinstance(agent, Agent) and agent is not known:
             raise AgentNotFound(
@@ -201,14 +184,19 @@ class AgentRegistry:
         for model in filter(None, (agent.model, agent.small_model)):
             made = self.model(model)
             self._given_models[model if isinstance(model, str) else made.name] = made
-        for helper in (*agent.tools, *(agent.loop.sub_agents() if agent.loop else ())):
+        for helper in (
+            *agent.tools,
+            *agent.handoffs,
+            *(agent.loop.sub_agents() if agent.loop else ()),
+        ):
             if isinstance(helper, Agent):
                 self._add(helper)
 
     def _prepare(self, agent: Agent) -> BoundAgent:
         tools: dict[str, Tool] = {}
         toolsets: list[Toolset] = []
-        for found in self._resolve(agent.tools, agent):
+        handoffs = [self._handoff(each, agent) for each in agent.handoffs]
+        for found in self._resolve([agent.tools, handoffs], agent):
             if isinstance(found, Toolset):
                 toolsets += [] if found in toolsets else [found]
             elif tools.setdefault(found.name, found) is not found:
@@ -218,6 +206,15 @@ class AgentRegistry:
         except TypeError as error:
             raise InvalidArgument(f"the output of agent {agent.name!r}: {error}") from error
         return BoundAgent(agent, agent.loop or self._default_loop, tools, toolsets, schema)
+
+    def _handoff(self, given: object, agent: Agent) -> HandoffTool:
+        other = self._agents.get(given) if isinstance(given, str) else given
+        if not isinstance(other, Agent) or other is agent:
+            raise InvalidArgument(
+                f"agent {agent.name!r} cannot hand off to {given!r:.80}, which is not "
+                "another agent of the runtime"
+            )
+        return HandoffTool(other)
 
     def _resolve(self, given: object, agent: Agent) -> Iterator[Tool | Toolset]:
         match given:

@@ -102,7 +102,7 @@ class RunHooks(Job):
         if (await self._stored)[0] is not None:
             return
         for event in self._events:
-            details: dict[str, Any] = {"turn_id": event.turn_id}
+            details: dict[str, Any] = {"turn_id": event.turn_id, "_key": self.new_key()}
             if isinstance(event.data, TurnResult):
                 details["turn_metadata"] = isolated(event.data.metadata)
             await self.services.hooks.notify(event, self.context(**details))

@@ -55,7 +55,7 @@ class Family:
         """Run one turn in a child session. Safe to repeat."""
         with suppress(SessionExists):
             await self._retry(lambda: self.create(child, ev.SessionCreated(agent), parent))
-        send = turns.Send(ev.InputAccepted(text, key=_TASK_KEY, options=options))
+        send = turns.Send(ev.InputAccepted(text, key=_TASK_KEY, options=options), screened=True)
         turn_id, ending = await self._retry(lambda: self._mail.ask(child, send))
         result = await self._mail.wait(child, turn_id, ending)
         await self._retry(lambda: self.report_usage(child))

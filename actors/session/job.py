@@ -69,22 +69,27 @@ class Job:
         turn_id, now = self.turn.id if self.turn else None, self.services.settings.clock()
         self.outbox.show(Event(data.topic, self.session_id, turn_id, None, now, data, True))
 
+    def new_key(self) -> str:
+        """The `Context.key` of something that is not done again after a crash."""
+        return f"e{self.services.settings.random.getrandbits(96):024x}"
+
     def context(self, **details: Any) -> Context[Any]:
         row, turn, settings = self.state.listing, self.turn, self.services.settings
+        inherited = self.state.inherited
         known: dict[str, Any] = {
             "turn_id": turn and turn.id,
-            "turn_metadata": _read_only(turn.input.metadata if turn else {}),
+            "turn_metadata": read_only(turn.input.metadata if turn else {}),
             "options": turn.options if turn else NO_OPTIONS,
         }
         return Context(
             deps=settings.deps,
             session=self.services.open_session(row.id),
-            session_metadata=_read_only(row.metadata),
+            session_metadata=read_only(inherited | row.metadata if inherited else row.metadata),
             incognito=row.incognito,
             workspace=settings.workspace,
             **known | details,
         )
 
 
-def _read_only(metadata: dict[str, Any]) -> Mapping[str, Any]:
+def read_only(metadata: dict[str, Any]) -> Mapping[str, Any]:
     return MappingProxyType(isolated(metadata) if metadata else {})

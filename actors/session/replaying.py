@@ -36,7 +36,7 @@ async def replay(job: Job) -> Findings:
     if turn is None:
         return found
     try:
-        bound = job.services.agents.get(job.state.listing.agent)
+        bound = job.services.agents.get(job.state.agent)
     except GreenroomError as error:
         return Findings(str(error))
     tools = bound.tools()

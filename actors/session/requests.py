@@ -3,22 +3,26 @@
 The actor starts each in a task of its own, and goes on with its mail.
 """
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument
 
-from ..rules import calls, runs
+from ..ports.hooks import Deny
+from ..rules import calls, runs, turns
 from ..rules.decision import Command, Decision
 from ..rules.record import Bookkeeping
 from ..tools.functions import FunctionTool
 from ..values import events as ev
-from ..values.errors import AgentNotFound, ToolError
+from ..values.errors import AgentNotFound, InputDenied, ToolError
 from ..values.messages import Message
+from ..values.records import Question
 from ..values.types import codec_for
-from .job import Job
+from .job import Job, read_only
 from .replaying import replay
 from .step import StepJob
 
@@ -33,6 +37,36 @@ class SlowRequest(Struct, frozen=True):
 
 async def _store(job: Job, command: Command) -> Any:
     return await job.cell.ask(command, urgent=True)
+
+
+async def _screened_input(job: Job, text: str, **details: Any) -> str:
+    context = job.context(_key=job.new_key(), **details)
+    verdict = await job.services.hooks.on_text("on_input", text, context)
+    if isinstance(verdict, Deny):
+        raise InputDenied(f"the input was denied: {verdict.reason}")
+    return verdict
+
+
+class ScreenedSend(SlowRequest, frozen=True):
+    """Send what the `on_input` hooks leave of an input. `in_order` keeps inputs in their order."""
+
+    input: ev.InputAccepted
+    in_order: asyncio.Lock
+
+    def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
+        decision().require_open("send")
+        return self._screen(job)
+
+    async def _screen(self, job: Job) -> object:
+        given = self.input
+        turn = {"turn_metadata": read_only(given.metadata), "options": given.options}
+        async with self.in_order:
+            text = await _screened_input(job, given.text, turn_id=None, **turn)
+            if not (text or given.images):
+                raise InputDenied("the input was denied: a hook left nothing of it")
+            send = turns.Send(replace(given, text=text, rewritten=text != given.text), True)
+            sent = job.cell.ask(send, urgent=True)
+        return await sent
 
 
 class CompactNow(SlowRequest, frozen=True):
@@ -72,10 +106,13 @@ class CheckedAnswer(SlowRequest, frozen=True):
     def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
         question = runs.open_question(decision(), self.answer.id).question
         assert question is not None
-        return self._check(job, question.schema)
+        return self._check(job, question)
 
-    async def _check(self, job: Job, schema: dict[str, Any]) -> None:
-        answer = self.answer
+    async def _check(self, job: Job, question: Question) -> None:
+        answer, schema = self.answer, question.schema
+        is_chat = question.role == "chat" and isinstance(answer.value, str)
+        if is_chat and "on_input" in job.services.hooks.points:
+            answer = replace(answer, value=await _screened_input(job, answer.value))
         try:
             if schema.keys() == {"type"} and (kind := _SIMPLE.get(str(schema["type"]))):
                 codec_for(kind).load(answer.value)

@@ -5,12 +5,15 @@ Its commands are sent again, in order, until they are stored.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from greenroom.bus import GreenroomError
 from greenroom.bus.copying import isolated
 from greenroom.kernel import JournalError, LimitExceeded
 
@@ -20,8 +23,9 @@ from ..ports.tools import Tool
 from ..rules import runs
 from ..rules.decision import Draft
 from ..rules.state import OpenCall, RunningTurn, RunState
+from ..rules.turns import FailStep
 from ..values import events as ev
-from ..values.errors import ToolError
+from ..values.errors import ToolError, TurnFailed
 from ..values.records import Question
 from .job import Job
 
@@ -56,7 +60,7 @@ class BaseLog:
         self._turn_id = turn.id
 
     def _offer(self, key: str, tool: Any, dump: Callable[[Any], Any]) -> Tool:
-        found = self._job.services.agents.tool_for(self._job.state.listing.agent, tool)
+        found = self._job.services.agents.tool_for(self._job.state.agent, tool)
         self.offers[key] = Offer(found, dump, self._store_said)
         return found
 
@@ -99,6 +103,11 @@ class StoredLog(BaseLog):
         self.running: set[str] = set()
         """The keys of the steps whose functions are running."""
         self.closed = False
+        self.screen: Callable[[str], Awaitable[str]] | None = None
+        """If set, text is stored as this leaves it, and later commands wait their turn."""
+        self._unscreened: list[runs.RunCommand] = []
+        self._screening: asyncio.Task[None] | None = None
+        self._denial: TurnFailed | None = None
         self._loaded = asyncio.Event()
         self._expected = -1  # how many records there will be once the pending appends are synced
         self._idle_at: int | None = None
@@ -108,7 +117,8 @@ class StoredLog(BaseLog):
 
     @property
     def is_idle(self) -> bool:
-        return not self._failed and (self._held or self._idle_at == self._expected)
+        unsent = self._failed or self._unscreened
+        return not unsent and (self._held or self._idle_at == self._expected)
 
     # From the session
 
@@ -128,7 +138,7 @@ class StoredLog(BaseLog):
             news = [*islice(reversed(run.records.values()), count - known)][::-1]
             self._job.outbox.reply(_Callback(self._synced, self._not_synced, news), None)
         settings = self._job.services.settings  # while stopping, a step may have been left undone
-        is_idle = self._idle_at == count and settings.working and not self._failed
+        is_idle = self._idle_at == count and settings.working and self.is_idle
         if is_idle and runs.can_suspend(turn, run, settings.clock()):
             self._idle_at = None
             suspend = runs.Suspend(self._turn_id, self._step(""), count)
@@ -221,6 +231,43 @@ class StoredLog(BaseLog):
         self._submit(command)
 
     def _submit(self, command: runs.RunCommand) -> None:
+        if self._unscreened or (self.screen and type(command) is runs.StoreText):
+            self._unscreened.append(command)
+            if len(self._unscreened) == 1:
+                self._screening = self._job.cell.own(self._screen_texts())
+        else:
+            self._hand(command)
+
+    async def _screen_texts(self) -> None:
+        assert self.screen is not None
+        while self._unscreened and not self.closed:
+            if isinstance(command := self._unscreened[0], runs.StoreText):
+                try:
+                    command = replace(command, text=await self.screen(command.text))
+                except TurnFailed as denial:
+                    self._denial, self.closed = denial, True
+                    self._job.cell.own(self._fail(denial))
+                    return
+            if getattr(command, "text", True):
+                self._hand(command)
+            del self._unscreened[0]
+        self._job.refresh_jobs()
+
+    async def _fail(self, denial: TurnFailed) -> None:
+        job, failure = self._job, FailStep(self._job.key, denial.reason, str(denial))
+        with suppress(GreenroomError):
+            await job.services.settings.retry_until_stored(
+                lambda: job.cell.ask(failure, urgent=True)
+            )
+
+    async def screened(self) -> None:
+        """Wait until all that the run has said is handed to the session, or raise its denial."""
+        if self._screening:
+            await asyncio.wait([self._screening])
+        if self._denial:
+            raise self._denial
+
+    def _hand(self, command: runs.RunCommand) -> None:
         if self._failed:
             self._failed.append(command)
         elif not self.closed:
@@ -237,7 +284,7 @@ class StoredLog(BaseLog):
     def _send_again(self) -> None:
         failed, self._failed = self._failed, []
         for command in failed:
-            self._submit(command)
+            self._hand(command)
 
 
 class _Callback(Struct):

@@ -6,10 +6,14 @@ state calls for the same jobs that the lost one did.
 A job's key is what it is about: a call's id, the id of the message that a step follows,
 or a child's id. A finished job is held until its report is stored, and meanwhile is neither
 cancelled nor started again.
+
+A reply may hold thousands of calls. So a decision that touches only some of them is followed by a
+look at those alone, and jobs start a few at a time, with the loop's other work in between.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from greenroom.bus import Event
@@ -19,9 +23,12 @@ from ..rules.calls import FinishTool
 from ..rules.decision import Command, Draft, InFlight
 from ..rules.record import Compact
 from ..rules.state import OpenCall, RunningTurn, SessionState
-from ..values.events import TurnReset
+from ..values import events as ev
+from ..values.messages import Message
+from ..values.records import Approval
 from .background import FindSignalWait, PassSignal, ReportUsage, RunHooks, StopChild, WriteTitle
 from .job import Job, JobServices
+from .order import CallOrder
 from .outbox import Outbox
 from .run_log import Offer, StoredLog
 from .step import StepJob
@@ -29,12 +36,15 @@ from .tool_call import ToolCallJob
 
 J = TypeVar("J", bound=Job)
 
+_MANY_CALLS = 16
+_STARTS_AT_A_TIME = 64
+
 
 class Scheduler:
     """`on_change` is called when the end of a job may have made room for another."""
 
     def __init__(
-        self, services: JobServices, cell: Cell, outbox: Outbox, on_change: Callable[[], None]
+        self, services: JobServices, cell: Cell, outbox: Outbox, on_change: Callable[..., None]
     ) -> None:
         self.services = services
         self.cell = cell
@@ -45,6 +55,10 @@ class Scheduler:
         self._on_change = on_change
         self._running: dict[str, Job] = {}
         self._held: dict[str, _Report] = {}
+        self._unstarted: dict[str, type[Job]] = {}
+        self._more_soon = False
+        self._order: tuple[str, CallOrder] | None = None
+        """For the calls of the message with this id."""
         self._hooks: Job | None = None
         self._tried_title = False
         self._spare_task: asyncio.Task[None] | None = None
@@ -55,7 +69,7 @@ class Scheduler:
         wanted: dict[str, type[Job]] = {}
         if row.damage or row.quarantined:
             return wanted
-        if turn and (bound := self.services.agents.find(row.agent)):
+        if turn and (bound := self.services.agents.find(state.agent)):
             if not (turn.calls or (turn.runs and turn.is_suspended(""))):
                 wanted[turn.after] = StepJob
             for call_id, call in turn.calls.items():
@@ -87,37 +101,88 @@ class Scheduler:
         log = _log_of(self._running.get(call.step.run or turn.after))
         return log.offers.get(call.step.key) if log else None
 
-    def reconcile(self, state: SessionState, may_start: bool) -> None:
+    def reconcile(
+        self, state: SessionState, may_start: bool, events: Sequence[Event] | None = None
+    ) -> None:
         """Cancel the jobs that `state` has no use for, and start those that it lacks."""
-        wanted, running = self._wanted(state), self._running
-        for key, job in tuple(running.items()):
+        turn, running = state.turn, self._running
+        keys = _calls_touched(turn, events) if turn and len(turn.calls) > _MANY_CALLS else None
+        if turn and keys is not None and self.services.agents.find(state.agent):
+            calls = filter(None, map(turn.calls.get, keys))
+            wanted: dict[str, type[Job]] = {
+                call.call.id: ToolCallJob for call in calls if not turn.is_blocked(call)
+            }
+            for key in keys:
+                self._unstarted.pop(key, None)
+        else:
+            keys, wanted = None, self._wanted(state)
+            self._unstarted.clear()
+        for key in tuple(running) if keys is None else keys & running.keys():
+            job = running[key]
             if key in wanted:
-                job.state, job.turn = state, state.turn  # it may have been rebuilt
+                job.state, job.turn = state, turn  # it may have been rebuilt
                 if log := getattr(job, "run_log", None):
                     log.refresh()
             else:
-                del running[key]
-                job.task.cancel()
-                if isinstance(job, StepJob):
-                    job.show(TurnReset())
-                elif isinstance(job, ToolCallJob) and job.runs_a_tool:
-                    # The decision that stops it may fail to be stored, but it stays stopped.
-                    self._held[key] = held = _Report(self, job, FinishTool(job.cut_short()))
-                    self.cell.loop.call_soon(held.send)
+                self._cancel(running.pop(key))
+        if self._order:
+            self._update_order(turn, keys)
         if not state.listing.seq:  # deleted, and a session that is made again inherits nothing
             self._held.clear()
             self._tried_title = False
         for key, kind in wanted.items():
             if key in self._held:
                 self._held[key].still_wanted = True
-            elif may_start and self._hooks is None and key not in running:
-                running[key] = job = self._start(self.make(kind, state, key))
-                if kind is WriteTitle:
-                    self._tried_title = True
-                elif kind is FindSignalWait:
-                    self.signals_checked_at = state.listing.seq
-                elif state.turn and key in state.turn.run_calls and isinstance(job, ToolCallJob):
-                    job.offer = self._offer_for(state.turn, state.turn.run_calls[key])
+            elif key not in running:
+                self._unstarted[key] = kind
+        if self._unstarted and may_start and self._hooks is None and not self._more_soon:
+            self._start_some(state)
+
+    def _cancel(self, job: Job) -> None:
+        job.task.cancel()
+        if isinstance(job, StepJob):
+            job.show(ev.TurnReset())
+        elif isinstance(job, ToolCallJob) and job.runs_a_tool:
+            # The decision that stops it may fail to be stored, but it stays stopped.
+            self._held[job.key] = held = _Report(self, job, FinishTool(job.cut_short()))
+            self.cell.loop.call_soon(held.send)
+
+    def _start_some(self, state: SessionState) -> None:
+        turn = state.turn
+        for key in [*islice(self._unstarted, _STARTS_AT_A_TIME)]:
+            kind = self._unstarted.pop(key)
+            self._running[key] = job = self._start(self.make(kind, state, key))
+            if kind is WriteTitle:
+                self._tried_title = True
+            elif kind is FindSignalWait:
+                self.signals_checked_at = state.listing.seq
+            elif turn and isinstance(job, ToolCallJob):
+                if key in turn.run_calls:
+                    job.offer = self._offer_for(turn, turn.run_calls[key])
+                elif len(turn.calls) > 1:
+                    job.order = self._order_of(turn, job)
+        if self._unstarted:
+            self._more_soon = True
+            self.cell.loop.call_soon(self._start_more)
+
+    def _start_more(self) -> None:
+        self._more_soon = False
+        if not self.stopped:
+            self._on_change(())
+
+    def _order_of(self, turn: RunningTurn, job: ToolCallJob) -> CallOrder:
+        if self._order is None or self._order[0] != job.message_id:
+            self._order = job.message_id, CallOrder(turn.calls.values(), job.order_keys())
+        return self._order[1]
+
+    def _update_order(self, turn: RunningTurn | None, keys: Iterable[str] | None) -> None:
+        assert self._order is not None
+        order, calls = self._order[1], turn.calls if turn else {}
+        for key in order if keys is None else keys:
+            if key not in calls:
+                order.close(key)
+        if not calls:
+            self._order = None
 
     def make(self, kind: type[J], state: SessionState, key: str) -> J:
         return kind(self.services, self.cell, self._outbox, self._on_change, state, key)
@@ -190,11 +255,30 @@ class Scheduler:
                 busy = bool(log.running) or not (tools_only or log.is_idle)
             elif isinstance(job, ToolCallJob) and job.running:
                 busy = job.runs_a_tool
+            elif isinstance(job, ToolCallJob) and job.is_behind:
+                busy = False
             else:
                 busy = not tools_only
             if busy:
                 return True
-        return self.holding or self._hooks is not None
+        return self.holding or self._more_soon or self._hooks is not None
+
+
+def _calls_touched(turn: RunningTurn, events: Sequence[Event] | None) -> set[str] | None:
+    """The calls whose jobs these events bear on, or None if they may bear on other jobs too."""
+    if events is None or turn.runs:
+        return None
+    touched = set()
+    for data in (event.data for event in events):
+        if type(data) in (ev.ToolStarted, Approval, ev.ApprovalResolved):
+            touched.add(data.call_id)
+        elif type(data) is Message and data.result:
+            touched.add(data.result.call_id)
+        elif type(data) not in (ev.ToolFinished, ev.SessionUpdated) or getattr(
+            data, "orphan", None
+        ):
+            return None
+    return touched
 
 
 def _log_of(job: Job | None) -> StoredLog | None:

@@ -28,6 +28,7 @@ class Settings(Struct, kw_only=True):
     idle_seconds: float
     read_only: bool
     resume: bool
+    reveal_errors: bool
     clock: Callable[[], datetime]
     random: Random
     loop: asyncio.AbstractEventLoop | None = None

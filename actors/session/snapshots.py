@@ -29,13 +29,16 @@ class StateLoader:
         self._limits = limits
         self.snapshot_due = _EVERY
         self._trim_at = 64
+        self._window: tuple[int | None, int | None] = (None, None)
 
     async def load(self, journal: Journal[Listing], session_id: str) -> SessionState:
         """A damaged session is loaded up to the damage, which `listing.damage` then names."""
         state = SessionState.blank(session_id)
         self._plan_snapshot(state)
-        if await journal.entry(session_id) is None:
+        self._window = (None, None)
+        if (row := await journal.entry(session_id)) is None:
             return state
+        self._window = self._window_of(row.agent)
         state = self._decode(await journal.load_snapshot(session_id)) or state
         self._plan_snapshot(state)
         try:
@@ -51,16 +54,21 @@ class StateLoader:
         if state.context_bytes > most:
             state.set_context(window(state.context, None, most // 2, memory_size))
         if len(state.context) >= self._trim_at:
-            if any(limits := self._window(state)):
-                state.set_context(window(state.context, *limits))
+            if any(self._window):
+                state.set_context(window(state.context, *self._window))
             self._trim_at = 2 * len(state.context) + 64
+
+    def follow(self, agent: str) -> bool:
+        """Trim for another agent from now on. False if it may need messages that are gone."""
+        old, self._window = self._window, self._window_of(agent)
+        return old in ((None, None), self._window)
 
     def snapshot(self, state: SessionState) -> bytes | None:
         """A snapshot, if one is due. They grow with the context, so they also grow rarer."""
         if state.listing.seq < self.snapshot_due or state.listing.incognito:
             return None
         self._plan_snapshot(state)
-        return msgspec.json.encode(_Snapshot(_VERSION, self._window(state), state))
+        return msgspec.json.encode(_Snapshot(_VERSION, self._window, state))
 
     def _plan_snapshot(self, state: SessionState) -> None:
         records = sum(len(run.records) for run in state.turn.runs.values()) if state.turn else 0
@@ -72,9 +80,9 @@ class StateLoader:
         except msgspec.DecodeError:
             return None
         # An agent whose window has changed may need messages that the snapshot has dropped.
-        fits = (snapshot.version, snapshot.window) == (_VERSION, self._window(snapshot.state))
+        fits = (snapshot.version, snapshot.window) == (_VERSION, self._window)
         return snapshot.state if fits else None
 
-    def _window(self, state: SessionState) -> tuple[int | None, int | None]:
-        bound = self._agents.find(state.listing.agent)
+    def _window_of(self, agent: str) -> tuple[int | None, int | None]:
+        bound = self._agents.find(agent)
         return (bound.agent.context_messages, bound.agent.context_tokens) if bound else (None, None)

@@ -6,22 +6,35 @@ Limits, usage and what can be stored are enforced here, so that they hold for ev
 import inspect
 from collections.abc import Sequence
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 from greenroom.bus import GreenroomError, Log, failure_fields
 from greenroom.kernel import well_formed
 
 from ..ports.agent import Agent, Compaction, Reply
+from ..ports.hooks import Deny
 from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
 from ..ports.runs import RunLog
+from ..ports.tools import Context
 from ..rules import record, turns
 from ..rules.decision import Command, Draft
 from ..rules.state import RunningTurn, SessionState
 from ..values import events as ev
 from ..values.errors import TurnFailed
 from ..values.history import last_rounds, paired, window
-from ..values.messages import NO_USAGE, SUMMARY, Message, Part, Text, ToolCall, estimate_tokens
+from ..values.messages import (
+    NO_USAGE,
+    SUMMARY,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    Usage,
+    estimate_tokens,
+)
 from ..values.options import NO_OPTIONS, Budget
+from .answers import AnswerScreen, text_of
 from .job import Job
 from .meter import Meter, parts_of, storable
 from .run_log import StoredLog
@@ -29,9 +42,12 @@ from .run_log import StoredLog
 log = Log("greenroom.session")
 
 
-def budgets_left(agent: Agent, state: SessionState, turn: RunningTurn) -> list[Budget]:
-    budgets = filter(None, (agent.budget, turn.options.budget))
-    return [budget.left(turn.usage, state.listing.usage) for budget in budgets]
+def budgets_left(
+    agent: Agent, state: SessionState, turn: RunningTurn | None, unstored: Usage = NO_USAGE
+) -> list[Budget]:
+    budgets = filter(None, (agent.budget, turn.options.budget if turn else None))
+    in_turn = turn.usage + unstored if turn else unstored
+    return [budget.left(in_turn, state.listing.usage + unstored) for budget in budgets]
 
 
 class StepJob(Job):
@@ -39,6 +55,8 @@ class StepJob(Job):
 
     run_log: StoredLog | None = None
     _meters: tuple[Meter, ...] = ()
+    _screen: AnswerScreen | None = None
+    """Set if there are `on_output` hooks. No text is shown or kept until they pass it."""
 
     async def run(self) -> Command:
         assert self.turn is not None
@@ -48,6 +66,8 @@ class StepJob(Job):
                 self._check_limits(self.turn)
             result = await self._bound.loop.step(self)
             if isinstance(result, Reply):
+                if self._screen:
+                    result = await self._release(self._screen, result)
                 return self._replied(result)
             self.show(ev.TurnReset())
             return self._compacted(result, self.turn.id)
@@ -79,9 +99,11 @@ class StepJob(Job):
 
     def prepare(self, turn: RunningTurn | None) -> None:
         state = self.state
-        self._bound = bound = self.services.agents.get(state.listing.agent)
+        self._bound = bound = self.services.agents.get(state.agent)
         self.agent = agent = bound.agent
         self.history = state.history
+        if turn and "on_output" in self.services.hooks.points:
+            self._screen = AnswerScreen(self.services.hooks, self.context(), agent)
         self.output_schema = bound.output_schema
         self.options, self.number = (turn.options, turn.steps) if turn else (NO_OPTIONS, 0)
         self.messages = window(state.context, agent.context_messages, agent.context_tokens)
@@ -96,18 +118,25 @@ class StepJob(Job):
         if repeats > 1 and repeats >= (agent.max_repeats or inf):
             raise TurnFailed(f"the same tool calls gave the same results {repeats} times", "loop")
         if agent.budget or turn.options.budget:
-            self._check_budgets(turn)
+            self._check_budgets()
 
-    def _check_budgets(self, turn: RunningTurn) -> None:
-        for left in budgets_left(self.agent, self.state, turn):
+    def _check_budgets(self) -> None:
+        draft = self.draft(())  # of this step's earlier requests, which are not yet stored
+        unstored = draft.usage + draft.other_usage
+        for left in budgets_left(self.agent, self.state, self.turn, unstored):
             if left.tokens == 0:
                 raise TurnFailed("the token budget is spent", "budget")
             if left.cost == 0:
-                unpriced = self.state.listing.usage.cost is None
+                unpriced = (self.state.listing.usage + unstored).cost is None
                 why = ", or cannot be kept because a price is unknown" if unpriced else ""
                 raise TurnFailed(f"the cost budget is spent{why}", "budget")
 
     # What the loop calls
+
+    def context(self, **details: Any) -> Context[Any]:
+        if self.turn and self.turn.steps:
+            details.setdefault("_key", f"{self.turn.id}-{self.turn.steps}")
+        return super().context(**details)
 
     async def instructions(self) -> str:
         text = self.agent.instructions
@@ -129,12 +158,20 @@ class StepJob(Job):
     async def generate(
         self, model: Model, request: ModelRequest, *, stream: bool = True
     ) -> ModelReply:
-        if self.run_log and self.turn:  # a run makes any number of requests in its one step
-            self._check_budgets(self.turn)
+        if self.agent.budget or self.options.budget:
+            self._check_budgets()
+        if "before_model" in self.services.hooks.points:
+            context = self.context(_key=self.new_key())
+            verdict = await self.services.hooks.before_model(request, context)
+            if isinstance(verdict, Deny):
+                raise TurnFailed(f"the request was denied: {verdict.reason}", "denied")
+            request = verdict
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
         reply = await model.generate(request, meter)
         meter.answered = True
+        if self._screen and stream:
+            return await self._screen.model_reply(reply, meter.shown().text)
         return reply
 
     def last_text(self) -> str:
@@ -148,6 +185,8 @@ class StepJob(Job):
     async def log(self) -> RunLog:
         if self.run_log is None:
             self.run_log = StoredLog(self, "", self.say, self._take_text, self._take_draft)
+            if self._screen:
+                self.run_log.screen = self._screen.text
             await self.run_log.load()
         return self.run_log
 
@@ -165,7 +204,18 @@ class StepJob(Job):
             meter.show = None
         return _draft_of(taken, None)
 
+    async def _release(self, screen: AnswerScreen, reply: Reply) -> Reply:
+        if self.run_log:
+            await self.run_log.screened()
+        reply = await screen.reply(reply)
+        reasoning = "".join(part.text for part in reply.parts if isinstance(part, Reasoning))
+        if (text := text_of(reply.parts)) or reasoning:
+            self.show(ev.Delta(well_formed(text), well_formed(reasoning)))
+        return reply
+
     def _show(self, data: ev.Live) -> None:
+        if self._screen:
+            return
         self.show(data)
         if type(data) is ev.TurnReset:  # it is one request's, but clears the others' text too
             for delta in map(Meter.shown, self._meters):
@@ -176,7 +226,7 @@ class StepJob(Job):
 
     def draft(self, parts: tuple[Part, ...] | None = None) -> Draft:
         """The step's usage with `parts`, or else with the text that it has streamed so far."""
-        return _draft_of(self._meters, parts)
+        return _draft_of(self._meters, () if parts is None and self._screen else parts)
 
     def _replied(self, reply: Reply) -> turns.FinishStep:
         limits = self.services.settings.limits

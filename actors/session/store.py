@@ -1,6 +1,7 @@
 """The port for reading sessions, be they stored or incognito. It wakes none of them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -61,6 +62,17 @@ class Store:
         if (row := await self.journal_of(session_id).entry(session_id)) is None:
             raise SessionNotFound.named(session_id)
         return row
+
+    async def inherited_metadata(self, session_id: str, ancestors: Sequence[str]) -> dict[str, Any]:
+        """The metadata of the sessions that a sub-agent works for. Others inherit none."""
+        inherited: dict[str, Any] = {}
+        for above in reversed(ancestors):
+            if not ids.is_child_id(session_id):
+                break
+            if row := await self.journal_of(above).entry(above):
+                inherited = row.metadata | inherited
+            session_id = above
+        return inherited
 
     async def require_same(self, row: Listing) -> None:
         """Call it after reading many pages: a delete cuts them short, and raises nothing."""

@@ -1,17 +1,18 @@
 """One tool call, from the loop's request to its one result.
 
-The order is: turn options, hooks, arguments, approval, a free slot, and only then `tool.started`,
-which is synced before the tool runs. So a call with no stored `tool.started` never ran, and one
-that has it but no result may have.
+The order is: turn options, hooks, arguments, approval, the earlier calls with its order key, a free
+slot, and only then `tool.started`, which is synced before the tool runs. So a call with no stored
+`tool.started` never ran, and one that has it but no result may have.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial, reduce
 from operator import and_
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from greenroom.bus import GreenroomError, Log, failure_fields
@@ -39,22 +40,25 @@ from ..rules.calls import (
     result_without_a_job,
 )
 from ..rules.decision import CallResult, Command
-from ..rules.state import RunningTurn
+from ..rules.state import OpenCall, RunningTurn
+from ..tools.agents import AgentTool, HandoffTool
 from ..tools.functions import Raised
 from ..tools.runner import Invoke, TimedOut, calling
 from ..values import events as ev
 from ..values import ids
 from ..values.errors import OutcomeUnknown, ToolError
-from ..values.messages import Image, Outcome, ToolCall
+from ..values.messages import Image, Outcome, ToolCall, ToolResult
 from ..values.options import TurnOptions
-from .agents import AgentTool
+from ..values.records import TurnResult
 from .job import Job
+from .order import CallOrder
 from .run_log import Offer, StoredLog, parse_again
 from .step import budgets_left
 
 log = Log("greenroom.session")
 
 _ABANDONED = "Outcome unknown: the tool had started, could not be stopped, and may still finish."
+_WITHHELD = "The tool did run, but its result is withheld"
 
 
 class ToolCallJob(Job):
@@ -63,11 +67,16 @@ class ToolCallJob(Job):
 
     offer: Offer | None = None
     """Set by the scheduler, for a call that a run has made."""
+    order: CallOrder | None = None
+    """Set by the scheduler, for a call that has others beside it in its message."""
     run_log: StoredLog | None = None
+    _started = False
+    _in_line = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._open = self.turn.calls.get(self.key) or self.turn.run_calls[self.key]
+        self.message_id = self._open.message_id
         self._again = self._open.started
         self._as_found = replace(self._open)  # the state's own copy changes when the tool starts
         self._result: CallResult | None = None
@@ -90,6 +99,30 @@ class ToolCallJob(Job):
         tool = self.running
         return tool is not None and not (tool.durable or isinstance(tool, AgentTool))
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether it waits for an earlier call that has its order key."""
+        return self._in_line and self.order is not None and self.order.is_behind(self.key)
+
+    def order_keys(self) -> Callable[[OpenCall], Hashable]:
+        """A function that gives the order key of any call of this one's message."""
+        tools, context = self.services.agents.get(self.state.agent).tools(), self.context()
+
+        def key_of(call: OpenCall) -> Hashable:
+            tool = tools.get(call.call.name)
+            if tool is None or not tool.is_ordered:
+                return None
+            try:
+                hash(key := tool.order_key(tool.parse(isolated(call.arguments)), context))
+            except GreenroomError:  # the call will be refused in the same way
+                return None
+            except Exception as error:
+                log.warning("tool has no order key", tool=tool.name, **failure_fields(error))
+                return tool.group  # it is safer to run such calls one at a time
+            return key
+
+        return key_of
+
     def cut_short(self) -> CallResult:
         self._result = self.result_so_far()
         return self._result
@@ -103,6 +136,8 @@ class ToolCallJob(Job):
                 self.run_log.closed, self.run_log = True, None
         if not isinstance(outcome, CallResult):
             return outcome
+        if "on_result" in self.services.hooks.points and (self._started or self._as_found.durable):
+            outcome = await self._screened(outcome)
         self._result = outcome
         if self.offer:
             self.offer.before_result()
@@ -110,7 +145,7 @@ class ToolCallJob(Job):
 
     async def _attempt(self) -> CallResult | RequestApproval | None:
         opened, call, hooks = self._open, self._open.call, self.services.hooks
-        bound = self.services.agents.get(self.state.listing.agent)
+        bound = self.services.agents.get(self.state.agent)
         tool = self.offer.tool if self.offer else bound.tools().get(call.name)
         if opened.durable:
             return await self._run_durably(tool, opened.arguments)
@@ -126,11 +161,11 @@ class ToolCallJob(Job):
             return self._ended("error", problem)
 
         arguments, approved = opened.arguments, opened.approved or self._again
-        if hooks.checks_calls and not self._again and (opened.edited or not approved):
+        if "before_tool" in hooks.points and not self._again and (opened.edited or not approved):
             verdict = await hooks.before_tool(self._with(arguments), self._call_context())
             if isinstance(verdict, Deny):
                 return self._ended("denied", f"Denied, so the tool did not run: {verdict.reason}")
-            arguments = verdict
+            arguments = verdict.arguments
         try:
             parsed = tool.parse(isolated(arguments))
         except Exception as error:
@@ -143,6 +178,11 @@ class ToolCallJob(Job):
             )
             if repeat or (tool.approval and await self._needs_approval(tool, arguments)):
                 return RequestApproval(call.id, arguments, repeat, bound.agent.approval_timeout)
+        if self.order:
+            self._in_line = True
+            await self.order.wait(self.key)
+        if isinstance(tool, HandoffTool):
+            return await self._hand_off(tool, arguments)
         if isinstance(tool, AgentTool):
             return await self._delegate(tool, parsed, arguments, bound.agent)
         if tool.durable:
@@ -211,9 +251,48 @@ class ToolCallJob(Job):
             return self._failed(error)
         if result.status == "completed":
             return self._with_value(self._ended("ok", result.text), result)
-        text = f"The agent's turn was {result.status}: {result.error or result.reason}"
+        revealed = self.services.settings.reveal_errors and result.error
+        text = f"The agent's turn was {result.status}: {revealed or result.reason}"
         failure = ev.StepError("error", text, {"reason": result.reason})
         return replace(self._ended("error", text), error=failure)
+
+    async def _hand_off(self, tool: HandoffTool, arguments: Any) -> CallResult | None:
+        if (agent := self.state.listing.agent) != self.turn.agent:
+            return self._ended("error", f"Not done: the conversation is already with {agent}.")
+        if not await self._start(tool, arguments, None):
+            return None
+        text = f"The conversation is now with {tool.agent}."
+        return replace(self._with_value(self._ended("ok", text), text), agent=tool.agent)
+
+    async def _screened(self, ended: CallResult) -> CallResult:
+        """What the `on_result` hooks leave of a result. No other copy of its text is kept."""
+
+        def bare(outcome: Outcome, text: str) -> CallResult:
+            text = self._ended(outcome, text).text
+            return replace(ended, outcome=outcome, text=text, value=None, error=None)
+
+        def withheld(reason: str) -> CallResult:
+            outcome = "error" if ended.outcome == "ok" else ended.outcome
+            return replace(bare(outcome, f"{_WITHHELD}: {reason}"), images=())
+
+        self._result = withheld("the turn ended before it was checked")
+        result = ToolResult(self.key, self._open.call.name, ended.outcome, ended.text)
+        verdict = await self.services.hooks.on_result(result, self._call_context())
+        if isinstance(verdict, Deny):
+            return withheld(verdict.reason)
+        if verdict is result:
+            return ended
+        rewritten = bare(ended.outcome, verdict.text)
+        if self.offer is None or ended.outcome != "ok":
+            return rewritten
+        if isinstance(self.offer.tool, AgentTool):
+            answer = TurnResult("completed", rewritten.text)
+            with suppress(msgspec.DecodeError):  # the agent may have an output type
+                answer = replace(answer, output=msgspec.json.decode(answer.text))
+            return self._with_value(rewritten, answer)
+        if self.offer.tool.has_opaque_results:
+            return replace(rewritten, error=ev.StepError("rewritten", rewritten.text))
+        return self._with_value(rewritten, ToolOutput(rewritten.text, ended.images))
 
     async def _start(self, tool: Tool, arguments: dict[str, Any], child: str | None) -> bool:
         """Store `tool.started`. False if the call was closed, or is left to the next runtime."""
@@ -222,7 +301,7 @@ class ToolCallJob(Job):
             self._store, StartTool(ev.ToolStarted(*started, child, tool.durable), self._again)
         )
         if settings.working and await settings.retry_until_stored(store):
-            self.running = tool
+            self.running, self._started = tool, True
         return self.running is not None
 
     async def _store(self, command: StartTool) -> bool:
@@ -236,8 +315,7 @@ class ToolCallJob(Job):
             raise JournalError(str(full)) from None
 
     def _call_context(self) -> Context[Any]:
-        message_id = self._open.message_id
-        return self.context(call_id=self.key, message_id=message_id, progress=self._progress)
+        return self.context(call_id=self.key, message_id=self.message_id, progress=self._progress)
 
     def _progress(self, text: str) -> None:
         def show_if_running() -> None:
@@ -289,7 +367,8 @@ class ToolCallJob(Job):
             "call_id": self._open.call.id,
         }
         log.warning("tool failed", tool=self._open.call.name, **where, **failure_fields(error))
-        return self._ended("error", f"{type(error).__name__}: {error}")
+        detail = f": {error}" if self.services.settings.reveal_errors else ""
+        return self._ended("error", f"{type(error).__name__}{detail}")
 
     def _ended(self, outcome: Outcome, text: str) -> CallResult:
         most = self.services.settings.limits.tool_output_bytes

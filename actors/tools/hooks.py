@@ -3,27 +3,30 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from greenroom.bus import Event, Log, failure_fields
 from greenroom.bus.copying import isolated
-from greenroom.kernel import Limits, answer
+from greenroom.kernel import Limits, answer, well_formed
 
 from ..ports.hooks import Deny, Hook, Point, Rewrite
+from ..ports.model import ModelRequest
 from ..ports.tools import Context, Tool
 from ..values import events as ev
-from ..values.messages import ToolCall
+from ..values.messages import ToolCall, ToolResult
 from ..values.records import Closing, Restoration, TurnResult
 from .functions import Raised
 from .runner import Slots
 
 log = Log("greenroom.hooks")
+
+T = TypeVar("T")
 
 _THREADS = 8
 
@@ -52,7 +55,11 @@ class _Caller:
                 await self._slots.acquire(self.hook.timeout)
             async with asyncio.timeout(self.hook.timeout):
                 outcome = await self._on_thread(work) if blocking else work()
-                return await outcome if inspect.isawaitable(outcome) else outcome
+                if inspect.isawaitable(outcome):  # in a task, which keeps its context variables
+                    outcome = await asyncio.create_task(_caught(outcome))
+            if isinstance(outcome, Raised):
+                raise outcome.error
+            return outcome
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -89,6 +96,14 @@ class _Caller:
         return value
 
 
+async def _caught(work: Awaitable[object]) -> object:
+    """A `SystemExit` that leaves a task would stop the event loop."""
+    try:
+        return await work
+    except SystemExit as error:
+        return Raised(error)
+
+
 class Hooks:
     """A runtime's hooks, in order."""
 
@@ -100,34 +115,76 @@ class Hooks:
         self.topics = {topic for topic, point in _POINT_OF.items() if point in self._at}
         """The topics that some hook follows."""
         self._approvers: WeakKeyDictionary[Tool, _Caller] = WeakKeyDictionary()
-        self.checks_calls = "before_tool" in self._at
+        self.points = frozenset(self._at)
 
     async def notify(self, event: Event, context: Context[Any]) -> None:
         for caller in self._at[_POINT_OF[event.topic]]:
             try:
-                await caller.call(event, context)
+                if isinstance(verdict := await caller.call(event, context), (Deny, Rewrite)):
+                    log.error(
+                        "hook cannot act at this point, so its verdict has no effect",
+                        hook=caller.hook.name,
+                        point=caller.hook.point,
+                        verdict=type(verdict).__name__,
+                        session_id=context.session_id,
+                    )
             except (Exception, SystemExit) as error:
                 _log_failure(caller.hook, context, error)
 
-    async def before_tool(self, call: ToolCall, context: Context[Any]) -> dict[str, Any] | Deny:
-        """The arguments to run a call with, or a denial. A hook that fails denies."""
-        limits = self._limits
-        for caller in self._at["before_tool"]:
+    # Each of these returns the subject to go on with, which is the same object if it is unchanged.
+
+    async def on_text(
+        self, point: Literal["on_input", "on_output"], text: str, context: Context[Any]
+    ) -> str | Deny:
+        def rewritten(old: str, new: object) -> str:
+            return self._limits.text(new, "the rewritten text")
+
+        return await self._judge(point, text, context, rewritten)
+
+    async def before_model(
+        self, request: ModelRequest, context: Context[Any]
+    ) -> ModelRequest | Deny:
+        def rewritten(old: ModelRequest, new: object) -> ModelRequest:
+            if not isinstance(new, ModelRequest):
+                raise TypeError("a request is rewritten as a ModelRequest")
+            return new
+
+        return await self._judge("before_model", request, context, rewritten)
+
+    async def before_tool(self, call: ToolCall, context: Context[Any]) -> ToolCall | Deny:
+        def rewritten(old: ToolCall, new: Any) -> ToolCall:
+            limits, arguments = self._limits, _only_change(old, new, "arguments")
+            return replace(
+                old, arguments=limits.json(dict(arguments), "arguments", limits.message_bytes)
+            )
+
+        return await self._judge("before_tool", call, context, rewritten)
+
+    async def on_result(self, result: ToolResult, context: Context[Any]) -> ToolResult | Deny:
+        def rewritten(old: ToolResult, new: object) -> ToolResult:
+            limits, text = self._limits, _only_change(old, new, "text")
+            return replace(old, text=limits.text(text, "the rewritten result"))
+
+        return await self._judge("on_result", result, context, rewritten)
+
+    async def _judge(
+        self, point: Point, subject: T, context: Context[Any], rewritten: Callable[[T, Any], T]
+    ) -> T | Deny:
+        """Each hook sees what the one before it left. One that fails denies."""
+        for caller in self._at[point]:
             try:
-                verdict = await caller.call(call, context)
+                verdict = await caller.call(subject, context)
                 if isinstance(verdict, Deny):
-                    return verdict
+                    return Deny(well_formed(str(verdict.reason)))
                 if isinstance(verdict, Rewrite):
-                    changed = limits.json(
-                        dict(verdict.arguments), "arguments", limits.message_bytes
-                    )
-                    call = replace(call, arguments=changed)
+                    changed = rewritten(subject, verdict.subject)
+                    subject = subject if changed == subject else changed
                 elif verdict is not None:
-                    raise TypeError("a before-tool hook returns None, Deny or Rewrite")
+                    raise TypeError(f"a hook at {point} returns None, Deny or Rewrite")
             except (Exception, SystemExit) as error:
                 _log_failure(caller.hook, context, error)
                 return Deny(f"the hook {caller.hook.name} failed with {type(error).__name__}")
-        return call.arguments
+        return subject
 
     async def needs_approval(self, tool: Tool, call: ToolCall, context: Context[Any]) -> bool:
         """Ask a tool's `approval` function, as a hook is asked. If it fails, a person decides."""
@@ -138,6 +195,15 @@ class Hooks:
         except (Exception, SystemExit) as error:
             _log_failure(caller.hook, context, error)
             return True
+
+
+def _only_change(old: ToolCall | ToolResult, new: Any, field: str) -> Any:
+    """The new value of `field`, from a rewrite that is that value or a changed copy of `old`."""
+    if not isinstance(new, type(old)):
+        return new
+    if replace(new, **{field: getattr(old, field)}) != old:
+        raise TypeError(f"a hook can change only the {field} of a {type(old).__name__}")
+    return getattr(new, field)
 
 
 def _log_failure(hook: Hook, context: Context[Any], error: BaseException) -> None:

@@ -27,6 +27,10 @@ class KeyConflict(GreenroomError):
     """A `send` repeated a key with other text."""
 
 
+class InputDenied(GreenroomError):
+    """An `on_input` hook denied the text, and nothing was stored."""
+
+
 class AgentNotFound(GreenroomError):
     """The runtime has no agent of this name."""
 

@@ -65,6 +65,11 @@ class SessionUpdated(Fact, frozen=True):
     child: ChildTotal | None = None
     touch: bool = True
     """Whether `updated_at` moves."""
+    agent: str | None = None
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.agent is not None
 
 
 class Archived(Fact, frozen=True):
@@ -102,6 +107,8 @@ class InputAccepted(Fact, frozen=True):
     zone: str | None = None
     schedule: str | None = None
     """The schedule that added it."""
+    rewritten: bool = False
+    """A hook changed `text`, so a repeat of its key cannot be compared with it."""
 
     @property
     def needs_version_2(self) -> bool:

@@ -56,6 +56,7 @@ class Call(Struct, frozen=True, kw_only=True):
 class CallTool(Tool):
     """Made for each call, since the framework's context of the call is in its body."""
 
+    has_opaque_results = True
     raised: Exception | None = None
 
     def __init__(self, call: Call, variables: Variables, limits: Limits, **options: Any) -> None:

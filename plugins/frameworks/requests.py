@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
 
-from greenroom.actors import Model, ModelReply, ModelRequest, ModelStream, Usage
+from greenroom.actors import Model, ModelReply, ModelRequest, ModelStream, TurnFailed, Usage
 
 from ..models.prices import PriceEntry
 
@@ -21,12 +21,18 @@ class RequestModel(Model):
     reply: Any = None
     _stream: ModelStream | None = None
 
-    def __init__(self, name: str, url: str, ask: Ask) -> None:
+    def __init__(self, name: str, url: str, ask: Ask, request: ModelRequest) -> None:
         self.name = name
+        self.request = request
+        """What hooks are shown. The framework makes the real request, so it cannot be changed."""
         self._ask = ask
         self._price = _prices(url, name.partition(":")[2])
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        if request is not self.request:
+            raise TurnFailed(
+                "a hook rewrote the request, which a hosted agent cannot take", "denied"
+            )
         self._stream = stream
         self._price.start()
         try:

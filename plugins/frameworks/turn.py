@@ -55,6 +55,8 @@ class HostedTurn:
         self.deps = hosting.deps(self.context) if hosting.deps else self.context.deps
         self.make_input = hosting.input
         *earlier, self.input = log.messages
+        while earlier and self.input.role != "user":  # the turn began with another agent
+            self.input = earlier.pop()
         ids, history = [message.id for message in earlier], step.history
         if history and not (history.format == hosting.format and history.through in ids):
             history = None
@@ -122,13 +124,13 @@ class HostedTurn:
             url: The server's, by which the price is found.
             scope: As in `Call`.
         """
-        metered = RequestModel(model, url, ask)
+        metered = RequestModel(model, url, ask, ModelRequest("", self._step.messages))
 
         async def work() -> Any:
             self._requests += 1
             try:
                 self._check_steps()
-                await self._step.generate(metered, ModelRequest("", ()))
+                await self._step.generate(metered, metered.request)
             except TurnFailed as failure:
                 self.fail(failure)
                 await self.loop.create_future()

@@ -23,6 +23,7 @@ NEAR_LIMIT = 0.8
 _KEPT_SHARE = 0.25
 _CHARACTERS_A_TOKEN = 3
 _SMALLEST_PIECE = 500
+_LONGEST_RESULT = 40_000
 _INSTRUCTIONS = (
     "Summarise this conversation for an assistant that will continue it and can see nothing else. "
     "Keep the user's goals and any request that is still open, decisions, names, paths and "
@@ -75,4 +76,7 @@ def _transcribe(message: Message) -> str:
     calls = (
         f"calls {c.name} {msgspec.json.encode(c.arguments).decode()}" for c in message.tool_calls
     )
-    return f"[{speaker}] " + "\n".join(filter(None, (message.text, *calls)))
+    text, half = message.text, _LONGEST_RESULT // 2
+    if r and len(text) > _LONGEST_RESULT:  # reading it all could cost more than the conversation
+        text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+    return f"[{speaker}] " + "\n".join(filter(None, (text, *calls)))

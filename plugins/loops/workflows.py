@@ -42,7 +42,7 @@ class WorkflowLoop(Loop):
 
     async def step(self, step: Step) -> Reply:
         run_log, context = await step.log(), step.context()
-        text = run_log.messages[-1].text if run_log.messages else ""
+        text = next((each.text for each in reversed(run_log.messages) if each.role == "user"), "")
         try:
             value = await Run.execute(lambda run: self.function(run, text), context, run_log)
         except TurnFailed:

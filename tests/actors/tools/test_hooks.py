@@ -34,7 +34,8 @@ async def test_hooks_run_at_every_point_in_order(host):
     await session.restore()
     await host.stop()
     assert seen == [
-        *("session_start", "before_turn", "before_tool", "after_tool", "after_turn"),
+        *("session_start", "on_input", "before_turn", "before_model"),
+        *("before_tool", "on_result", "after_tool", "before_model", "on_output", "after_turn"),
         *("session_end", "session_restore"),
     ]
 
@@ -63,7 +64,8 @@ async def test_a_before_tool_hook_that_denies_or_fails_denies_the_call(host, fun
 
 @pytest.mark.parametrize("function", [lambda *_: 1 / 0, hang])
 async def test_other_hooks_fail_into_the_log_and_harm_nothing(host, caplog, function):
-    points = set(get_args(Point)) - {"before_tool"}
+    acting = {"on_input", "before_model", "before_tool", "on_result", "on_output"}
+    points = set(get_args(Point)) - acting
     session = await with_hooks(host, *(Hook(point, function, timeout=0.01) for point in points))
     assert ((await say(session)).text, await outcomes(session)) == ("done", ["ok"])
     assert "hook failed" in caplog.text
