@@ -5,6 +5,7 @@ from .handles.session import Session
 from .handles.sessions import Sessions
 from .handles.turn import Turn
 from .ports.agent import Agent, Compaction, Loop, Reply, Step
+from .ports.capacity import Capacity
 from .ports.hooks import Deny, Hook, Rewrite
 from .ports.model import (
     ContextOverflow,
@@ -13,6 +14,7 @@ from .ports.model import (
     ModelReply,
     ModelRequest,
     ModelStream,
+    ModelUnavailable,
     Provider,
     ToolSpec,
 )
@@ -83,6 +85,7 @@ __all__ = [
     "ApprovalNotFound",
     "Budget",
     "CallDenied",
+    "Capacity",
     "Closing",
     "Compaction",
     "Context",
@@ -102,6 +105,7 @@ __all__ = [
     "ModelReply",
     "ModelRequest",
     "ModelStream",
+    "ModelUnavailable",
     "Outcome",
     "OutcomeUnknown",
     "Page",

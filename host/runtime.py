@@ -209,7 +209,7 @@ class Runtime:
             exits.push_async_callback(local.stop, self._drain_seconds)
             tools = self._runners_type(await root.group("tools", Policy(max_restarts=None)))
             shared = (ports.settings, ports.agents, ports.family, self._hooks, tools)
-            local.open(JobServices(*shared, partial(Session, ports)))
+            local.open(JobServices(*shared, local.admission, partial(Session, ports)))
             if not ports.settings.read_only:
                 await self._start_plugins(root)
                 local.begin_work(self._resume)

@@ -1,5 +1,7 @@
 """Answers that are read from a session's state."""
 
+from msgspec.structs import replace
+
 from greenroom.bus import GreenroomError
 
 from ..rules.state import SessionState
@@ -26,6 +28,9 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
     percent = 100 * used / most if most else 0
     name = model.name if model else next((m.model for m in reversed(messages) if m.model), None)
     provider, _, short_name = (name or "").partition(":")
+    waits = row.waiting_for
+    if row.model_wait and model and model.capacity and model.capacity.problem:
+        waits = (replace(row.model_wait, error=model.capacity.problem),)  # the latest
     return Status(
         state=row.state,
         provider=provider or None,
@@ -38,7 +43,7 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
         queued_inputs=len(row.queued) + (len(state.turn.steering) if state.turn else 0),
         turn_id=row.running,
         problem=problem,
-        waiting_for=row.waiting_for,
+        waiting_for=waits,
     )
 
 

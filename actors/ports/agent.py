@@ -157,6 +157,11 @@ class Loop(ABC):
 
     has_own_tools = False
     """Whether its runs call tools that the agent does not list."""
+    waits_for_model = False
+    """Whether each step is a request to `step.model()`, and safe to run again from its start.
+
+    Its turns then wait asleep for that model's `Capacity`, and are held through an outage.
+    """
 
     @abstractmethod
     async def step(self, step: Step) -> Reply | Compaction:

@@ -10,6 +10,7 @@ from greenroom.bus import GreenroomError
 
 from ..values.messages import Message, Part, Usage
 from ..values.options import Sampling
+from .capacity import Capacity
 
 
 class ModelError(GreenroomError):
@@ -18,6 +19,14 @@ class ModelError(GreenroomError):
 
 class ContextOverflow(ModelError):
     """The prompt is longer than the model's window. The session compacts and tries again."""
+
+
+class ModelUnavailable(ModelError):
+    """The provider is away or over its limit. If the model has a `capacity`, the turn is held."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class ToolSpec(Struct, frozen=True):
@@ -69,6 +78,9 @@ class Model(ABC):
 
     context_window: int | None = None
     """The most tokens that a prompt and its answer can have, if known."""
+
+    capacity: Capacity | None = None
+    """The slots that its requests wait for. None is no limit."""
 
     @abstractmethod
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:

@@ -65,6 +65,7 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     """A signal is on its way to a sub-agent."""
     held: str | None = None
     """Why the code does not fit one of the turn's runs."""
+    model_wait: Wait | None = None
 
     @property
     def state(self) -> State:
@@ -90,7 +91,7 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     @property
     def waiting_for(self) -> tuple[Wait, ...]:
         approvals = (Wait("approval", call, until) for call, (_, until) in self.approvals.items())
-        return (*approvals, *self.waits.values())
+        return (*approvals, *self.waits.values(), *filter(None, [self.model_wait]))
 
     @property
     def owes_usage(self) -> bool:
@@ -186,12 +187,17 @@ def _turn_started(row: Listing, event: Event) -> None:
     row.turn_count += 1
 
 
+def _turn_paused(row: Listing, event: Event) -> None:
+    if event.data.model is not None:
+        row.model_wait = Wait("model", event.data.model, since=event.at, error=event.data.error)
+
+
 def _turn_finished(row: Listing, event: Event) -> None:
     if event.turn_id == row.running:
         row.running, row.last_status = None, event.data.status
         row.open_calls, row.approvals, row.flagged = 0, {}, False
         row.waits, row.suspended, row.run_calls, row.children = {}, (), (), {}
-        row.held = None
+        row.held = row.model_wait = None
     else:
         _stop_waiting(row, event.turn_id)
 
@@ -300,6 +306,8 @@ _FOLDS: dict[str, Callable[[Listing, Event], None]] = {
     ev.InputAccepted.topic: _input_accepted,
     ev.InputDue.topic: _input_due,
     ev.TurnStarted.topic: _turn_started,
+    ev.TurnPaused.topic: _turn_paused,
+    ev.TurnResumed.topic: _sets("model_wait", lambda _: None),
     TurnResult.topic: _turn_finished,
     Message.topic: _message_added,
     ev.ToolFinished.topic: _tool_finished,

@@ -89,6 +89,8 @@ class RunningTurn(Struct, gc=False):
     """A checksum of the calls and results of each recent step, for spotting a loop."""
     crashes: int = 0
     paused: bool = False
+    held_since: datetime | None = None
+    """When the next step first found its model unavailable."""
     after: str = ""
     """The id of the last message that the next step follows. Interim messages do not count."""
     after_at: datetime = AT_ONCE
@@ -187,6 +189,8 @@ def _turn_started(state: SessionState, event: Event) -> None:
 def _turn_paused(state: SessionState, event: Event) -> None:
     if state.turn:
         state.turn.paused = True
+        if event.data.error:
+            state.turn.held_since = state.turn.held_since or event.at
 
 
 def _turn_resumed(state: SessionState, event: Event) -> None:
@@ -219,6 +223,7 @@ def _message_added(state: SessionState, event: Event) -> None:
     if message.role == "assistant":
         turn.runs.pop("", None)
         turn.steps += 1
+        turn.held_since = None
         turn.text = message.text
         turn.calls = {c.id: OpenCall(c, message.id, c.arguments) for c in message.tool_calls}
         if turn.calls:

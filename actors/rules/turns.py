@@ -107,6 +107,26 @@ class FailStep(Command, frozen=True):
             _start_next(d)
 
 
+class AwaitModel(Command, frozen=True):
+    """The step cannot be run until its model has a slot, or with an `error`, is back."""
+
+    after: str
+    model: str
+    error: str | None = None
+    draft: Draft = Draft()
+
+    def decide(self, d: Decision) -> None:
+        if turn := _turn_of_step(d, self.after):
+            add_draft(d, turn, self.draft)
+            d.emit(ev.TurnPaused(self.model, self.error), turn.id)
+
+
+class Admit(Command, frozen=True):
+    def decide(self, d: Decision) -> None:
+        if d.state.listing.model_wait:
+            d.emit(ev.TurnResumed(after_crash=False, admitted=True), d.state.listing.running)
+
+
 class Tick(Command, frozen=True):
     """A timer or an expiry may be due."""
 
@@ -127,7 +147,7 @@ class Resume(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn = d.state.turn
-        if turn and d.state.listing.working:
+        if turn and d.state.listing.working and not d.state.listing.model_wait:
             # A turn that only waits for others cannot have caused the crash.
             waiting = turn.problem or _only_waits(turn)
             d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)
@@ -142,7 +162,7 @@ class Pause(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn = d.state.turn
-        if turn and d.state.listing.working:
+        if turn and d.state.listing.working and not d.state.listing.model_wait:
             draft = d.in_flight().draft  # the step will be run again, so only its cost is kept
             add_draft(d, turn, Draft(other_usage=draft.usage + draft.other_usage))
             d.emit(ev.TurnPaused(), turn.id)

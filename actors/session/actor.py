@@ -143,6 +143,8 @@ class SessionActor(VirtualActor):
             bound, turn = self._agents.get(state.listing.agent), state.turn
             bound.check(options := send.input.options)
             bound.loop.check(bound.agent, send.input, turn is not None)
+            if len(self._services.admission) and not (send.input.due or state.listing.ancestors):
+                self._services.admission.require_room(state, options)
             if turn and send.input.when_busy == "steer":
                 left = turn.options.narrowed(
                     options, self._settings.workspace, bound.agent.max_steps
@@ -181,6 +183,10 @@ class SessionActor(VirtualActor):
     def _update_jobs(self, events: Sequence[Event] | None = None) -> None:
         """`events`, if given, are all that has happened since the last time."""
         if (state := self._state) is None:
+            return
+        may_wait = self._settings.working and not self._jobs.has_step(state)
+        if may_wait and (command := self._services.admission.review(state)):
+            self._decide(state, command)
             return
         unsynced = self._sync_before_jobs and self.outbox.pending > 0
         self._jobs.reconcile(state, self._settings.working and not unsynced, events)
@@ -303,7 +309,7 @@ class SessionActor(VirtualActor):
     def has_turn_to_pause(self) -> bool:
         if (state := self._state) is None or not (state.listing.working and self._resumed):
             return False
-        return self._agents.find(state.agent) is not None
+        return not state.listing.model_wait and self._agents.find(state.agent) is not None
 
     def busy(self, tools_only: bool) -> bool:
         return self.outbox.pending > 0 or self._jobs.busy(tools_only)
@@ -314,7 +320,7 @@ class SessionActor(VirtualActor):
         return self._state is not None or self._timer is None
 
     def on_cut_off(self) -> None:
-        self._jobs.stopped = True
+        self._jobs.stop()
         if self._timer:
             self._timer.cancel()
 

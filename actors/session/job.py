@@ -19,6 +19,7 @@ from ..tools.hooks import Hooks
 from ..tools.runner import ToolRunners
 from ..values import events as ev
 from ..values.options import NO_OPTIONS
+from .admission import Admission
 from .agents import AgentRegistry
 from .family import Family
 from .outbox import Outbox
@@ -33,6 +34,7 @@ class JobServices(Struct, frozen=True):
     family: Family
     hooks: Hooks
     tools: ToolRunners
+    admission: Admission
     open_session: Callable[[str], SessionCalls]
 
 

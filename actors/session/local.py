@@ -20,6 +20,7 @@ from greenroom.kernel import (
 from ..rules import turns
 from ..values.records import TurnResult
 from .actor import SessionActor
+from .admission import Admission
 from .agents import AgentRegistry
 from .job import JobServices
 from .mail import Ending, Reload, SignalWanted, Watch
@@ -56,6 +57,7 @@ class LocalSessions:
             idle_seconds=settings.idle_seconds,
             mailbox=settings.limits.mailbox,
         )
+        self.admission = Admission(agents, self._admit)
         self._bus = bus
         self._settings = settings
         self._batcher = Batcher()
@@ -84,6 +86,12 @@ class LocalSessions:
         """Have a session do what is due."""
         with suppress(SessionNotFound, SessionDamaged):
             await self.ask(session_id, turns.Tick(), urgent=True)
+
+    def _admit(self, session_id: str) -> None:
+        """A session that cannot go on gives its slot back, and one whose store fails retries."""
+        with suppress(RuntimeStopped):
+            woken = self.actors.ask(session_id, turns.Tick(), urgent=True)
+            woken.add_done_callback(asyncio.Future.exception)
 
     def _tell_of_signal_wait(self, ancestor: str) -> None:
         if cell := self.actors.get(ancestor):  # one that is asleep has no sub-agent running
@@ -127,6 +135,7 @@ class LocalSessions:
     async def _evict(self, tombstones: list[Event]) -> None:
         for tombstone in tombstones:
             self.publisher.publish(tombstone)
+            self.admission.withdraw(tombstone.session_id or "")
         gone = [tombstone.session_id or "" for tombstone in tombstones]
         awake = [session_id for session_id in gone if self.actors.get(session_id)]
         with suppress(RuntimeStopped):
@@ -145,12 +154,14 @@ class LocalSessions:
             await asyncio.wait([self._alarm_task])
         await self._drain(seconds / 2, tools_only=False)
         self._settings.working = False
+        self.admission.close()
         await self._drain(seconds / 2, tools_only=True)
         actors = list(self._running())
         for actor in actors:
             if actor.has_turn_to_pause:
                 actor.actor_inbox.post(turns.Pause(), urgent=True)
         await self.actors.stop(1.0)
+        self.admission.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_APPENDS_SECONDS):
                 for actor in actors:

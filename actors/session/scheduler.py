@@ -23,6 +23,7 @@ from ..rules.calls import FinishTool
 from ..rules.decision import Command, Draft, InFlight
 from ..rules.record import Compact
 from ..rules.state import OpenCall, RunningTurn, SessionState
+from ..rules.turns import AwaitModel
 from ..values import events as ev
 from ..values.messages import Message
 from ..values.records import Approval
@@ -70,7 +71,7 @@ class Scheduler:
         if row.damage or row.quarantined:
             return wanted
         if turn and (bound := self.services.agents.find(state.agent)):
-            if not (turn.calls or (turn.runs and turn.is_suspended(""))):
+            if not (turn.calls or row.model_wait or (turn.runs and turn.is_suspended(""))):
                 wanted[turn.after] = StepJob
             for call_id, call in turn.calls.items():
                 if not turn.is_blocked(call):
@@ -141,6 +142,7 @@ class Scheduler:
     def _cancel(self, job: Job) -> None:
         job.task.cancel()
         if isinstance(job, StepJob):
+            job.release_slot()  # its task may never begin
             job.show(ev.TurnReset())
         elif isinstance(job, ToolCallJob) and job.runs_a_tool:
             # The decision that stops it may fail to be stored, but it stays stopped.
@@ -152,7 +154,9 @@ class Scheduler:
         for key in [*islice(self._unstarted, _STARTS_AT_A_TIME)]:
             kind = self._unstarted.pop(key)
             self._running[key] = job = self._start(self.make(kind, state, key))
-            if kind is WriteTitle:
+            if isinstance(job, StepJob):
+                job.slot = self.services.admission.take(job.session_id)
+            elif kind is WriteTitle:
                 self._tried_title = True
             elif kind is FindSignalWait:
                 self.signals_checked_at = state.listing.seq
@@ -228,12 +232,23 @@ class Scheduler:
                 held.send()
             job, self._next, self._spare_task = self._next, None, None
 
+    def has_step(self, state: SessionState) -> bool:
+        """Whether the step that the turn is at has a job, running or finished."""
+        key = state.turn and not state.turn.calls and state.turn.after
+        return key in self._running or key in self._held
+
+    def stop(self) -> None:
+        self.stopped = True
+        for job in self._running.values():
+            if isinstance(job, StepJob):
+                job.release_slot()
+
     def holds(self, report: "_Report") -> bool:
         return not self.stopped and self._held.get(report.job.key) is report
 
     def release(self, report: "_Report") -> None:
         del self._held[report.job.key]
-        if report.still_wanted:
+        if report.still_wanted or type(report.command) is AwaitModel:
             self._on_change()
 
     def in_flight(self, state: SessionState) -> InFlight:

@@ -9,11 +9,13 @@ from math import inf
 from typing import Any, Literal
 
 from greenroom.bus import GreenroomError, Log, failure_fields
+from greenroom.bus.retry import backoff
 from greenroom.kernel import well_formed
 
 from ..ports.agent import Agent, Compaction, Reply
+from ..ports.capacity import Capacity, Slot, current
 from ..ports.hooks import Deny
-from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
+from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ModelUnavailable, ToolSpec
 from ..ports.runs import RunLog
 from ..ports.tools import Context
 from ..rules import record, turns
@@ -34,12 +36,15 @@ from ..values.messages import (
     estimate_tokens,
 )
 from ..values.options import NO_OPTIONS, Budget
+from .admission import place_of
 from .answers import AnswerScreen, text_of
 from .job import Job
 from .meter import Meter, parts_of, storable
 from .run_log import StoredLog
 
 log = Log("greenroom.session")
+
+_LONGEST_OWN_WAIT = 8.0
 
 
 def budgets_left(
@@ -54,6 +59,9 @@ class StepJob(Job):
     """Implements `Step`. Its key is the id of the last message that the step sees."""
 
     run_log: StoredLog | None = None
+    slot: Slot | None = None
+    """Set by the scheduler, if the step was admitted to its model. Its first request uses it."""
+    _hold: tuple[Model, ModelUnavailable] | None = None
     _meters: tuple[Meter, ...] = ()
     _screen: AnswerScreen | None = None
     """Set if there are `on_output` hooks. No text is shown or kept until they pass it."""
@@ -72,6 +80,8 @@ class StepJob(Job):
             self.show(ev.TurnReset())
             return self._compacted(result, self.turn.id)
         except (Exception, SystemExit) as error:
+            if self._hold and self._hold[1] is error:
+                return self._held(*self._hold)
             if isinstance(error, GreenroomError):
                 text = str(error)
             else:
@@ -81,6 +91,7 @@ class StepJob(Job):
             reason = error.reason if isinstance(error, TurnFailed) else "model_error"
             return turns.FailStep(self.key, str(reason), well_formed(text), self.draft())
         finally:
+            self.release_slot()
             if self.run_log:
                 self.run_log.closed, self.run_log = True, None
             for meter in self._meters:
@@ -131,6 +142,57 @@ class StepJob(Job):
                 why = ", or cannot be kept because a price is unknown" if unpriced else ""
                 raise TurnFailed(f"the cost budget is spent{why}", "budget")
 
+    # The model's capacity
+
+    def release_slot(self) -> None:
+        if self.slot:
+            self.slot.release()
+        self.slot = None
+
+    async def _generate_in_slot(
+        self, model: Model, capacity: Capacity, request: ModelRequest, meter: Meter
+    ) -> ModelReply:
+        if self.slot and self.slot.capacity is capacity:
+            slot, self.slot = self.slot, None
+        else:
+            self.release_slot()
+            slot = Slot(capacity, place_of(self.state))
+        can_hold = self._bound.loop.waits_for_model and self.turn and self.key == self.turn.after
+        token = current.set(slot if can_hold else None)
+        try:
+            if not slot.granted:
+                await slot.acquire()
+            reply = await model.generate(request, meter)
+            capacity.answered(slot)
+            return reply
+        except ModelUnavailable as error:
+            holds = capacity.failed(slot, str(error), error.retry_after)
+            if can_hold and holds and self._seconds_held() < capacity.outage_seconds:
+                self._hold = model, error
+            raise
+        except ModelError:
+            if capacity.problem:  # it refuses for another reason, which no turn should wait to hear
+                capacity.answered(slot)
+            raise
+        finally:
+            current.reset(token)
+            slot.release()
+
+    def _seconds_held(self) -> float:
+        since = self.turn and self.turn.held_since
+        return (self.services.settings.clock() - since).total_seconds() if since else 0
+
+    def _held(self, model: Model, error: ModelUnavailable) -> turns.AwaitModel:
+        """The turn waits a while by itself too, in case only its own request is what fails."""
+        self.show(ev.TurnReset())
+        if capacity := self.model().capacity:
+            longest = min(1 + self._seconds_held() / 4, _LONGEST_OWN_WAIT)
+            pause = error.retry_after + backoff(1, longest, longest, self.services.settings.random)
+            self.services.admission.join(self.state, capacity, pause)
+        draft = self.draft(())
+        cost = Draft(other_usage=draft.usage + draft.other_usage)
+        return turns.AwaitModel(self.key, model.name, well_formed(str(error)), cost)
+
     # What the loop calls
 
     def context(self, **details: Any) -> Context[Any]:
@@ -168,7 +230,11 @@ class StepJob(Job):
             request = verdict
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
-        reply = await model.generate(request, meter)
+        if model.capacity:
+            reply = await self._generate_in_slot(model, model.capacity, request, meter)
+        else:
+            self.release_slot()
+            reply = await model.generate(request, meter)
         meter.answered = True
         if self._screen and stream:
             return await self._screen.model_reply(reply, meter.shown().text)

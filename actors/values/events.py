@@ -134,14 +134,19 @@ class TurnStarted(Fact, frozen=True):
 
 
 class TurnPaused(Fact, frozen=True):
-    """The runtime stopped in good order while this turn ran."""
+    """The turn waits for `model`, or without one, the runtime has stopped in good order."""
 
     topic = "turn.paused"
+    model: str | None = None
+    error: str | None = None
+    """Why the model is unavailable."""
 
 
 class TurnResumed(Fact, frozen=True):
     topic = "turn.resumed"
     after_crash: bool
+    admitted: bool = False
+    """It had waited for a model."""
 
 
 class ToolStarted(Fact, frozen=True):

@@ -71,10 +71,14 @@ class Question(Struct, frozen=True):
 class Wait(Struct, frozen=True, gc=False, omit_defaults=True):
     """Something that a turn is waiting for."""
 
-    kind: Literal["approval", "question", "signal", "sleep"]
+    kind: Literal["approval", "question", "signal", "sleep", "model"]
     name: str = ""
-    """The call's id, the question's id, or the signal's name."""
+    """The call's id, the question's id, or the name of the signal or the model."""
     until: datetime | None = None
+    since: datetime | None = None
+    """Set for a model."""
+    error: str | None = None
+    """The last error of a model that is unavailable. Without one, all its slots are in use."""
 
 
 class Timer(Struct, frozen=True):

@@ -30,6 +30,8 @@ _TITLE_LENGTH = 80
 class ChatLoop(Loop):
     """The loop of every agent that names no other."""
 
+    waits_for_model = True
+
     async def step(self, step: Step) -> Reply | Compaction:
         model, messages, options = step.model(), step.messages, step.options
         if compaction.is_near_limit(messages, model) and _can_compact(step):

@@ -12,7 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from greenroom.actors import ModelReply
+from greenroom.actors import Capacity, ModelReply
 from greenroom.bus import InvalidArgument
 
 from .failures import Failure, http_failure
@@ -58,6 +58,12 @@ class Endpoint:
         self._slot_count = min(settings.max_concurrent, _socket_limit())
         self._slots = asyncio.Semaphore(self._slot_count)
         self._session: aiohttp.ClientSession | None = None
+        self.capacity = Capacity(
+            self._slot_count,
+            max_waiting=settings.max_waiting,
+            outage_seconds=settings.outage_seconds,
+        )
+        """Where sessions wait. `_slots` also limits those who call a model themselves."""
 
     def redact(self, text: str) -> str:
         return self._secrets.sub("[redacted]", text)
@@ -66,6 +72,7 @@ class Endpoint:
         """Close every connection. The endpoint can be used again, on another loop too."""
         session, self._session = self._session, None
         self._slots = asyncio.Semaphore(self._slot_count)
+        self.capacity.reset()
         if session:
             await session.close()
 
@@ -130,7 +137,7 @@ class Endpoint:
             case TimeoutError():
                 return Failure(f"no content from {server} for {self.settings.stall_timeout:g} s")
             case ValueError():
-                return Failure(f"cannot read the reply from {server}: {error}")
+                return Failure(f"cannot read the reply from {server}: {error}", garbled=True)
         return Failure(f"the connection to {server} broke ({type(error).__name__})")
 
 

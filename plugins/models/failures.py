@@ -16,6 +16,7 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_error")
+_STATUS_OF_TYPE = {"rate_limit_error": 429, "overloaded_error": 529}
 _REQUEST_AT_FAULT = re.compile(r"(invalid_request|authentication|permission|not_found)_error")
 
 
@@ -30,6 +31,7 @@ class Failure(Exception):
         overflow: bool = False,
         status: int | None = None,
         wait: float = 0,
+        garbled: bool = False,
     ) -> None:
         super().__init__(text)
         self.transient = transient and not overflow
@@ -37,6 +39,8 @@ class Failure(Exception):
         self.status = status
         self.wait = wait
         """How many seconds the server asked us to wait."""
+        self.garbled = garbled
+        """The server is there, and its answer was unusable."""
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -62,7 +66,8 @@ def stream_failure(error: object) -> Failure:
     fields = error if isinstance(error, dict) else {}
     codes = [str(fields.get(key)) for key in ("status_code", "code")]
     status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    if "tool_use_failed" in codes:  # the model wrote an invalid call, and a retry may succeed
+    status = status or _STATUS_OF_TYPE.get(str(fields.get("type")))
+    if garbled := "tool_use_failed" in codes:  # an invalid call, and a retry may succeed
         transient = True
     else:
         transient = _is_transient(status) if status else not _REQUEST_AT_FAULT.search(whole)
@@ -71,6 +76,7 @@ def stream_failure(error: object) -> Failure:
         transient=transient and not _NO_CREDIT.search(whole),
         overflow=status != 429 and bool(_OVERFLOW.search(whole)),
         status=status,
+        garbled=garbled,
     )
 
 

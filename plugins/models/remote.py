@@ -1,8 +1,9 @@
 """A model behind HTTP: the retry loop that every wire format shares.
 
-A transient failure is retried unchanged, with backoff. A rejection that names a feature is retried
-at once without that feature. Servers of one format differ in many small ways, and a table of those
-differences would go out of date sooner than their error messages do.
+A transient failure is retried unchanged, with backoff. If it looks like an outage and lasts, the
+session is left to hold the turn. A rejection that names a feature is retried at once without that
+feature. Servers of one format differ in many small ways, and a table of those differences would go
+out of date sooner than their error messages do.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from greenroom.actors import (
     ModelReply,
     ModelRequest,
     ModelStream,
+    ModelUnavailable,
     Usage,
 )
 from greenroom.bus import Log
@@ -36,6 +38,8 @@ log = Log("greenroom.models")
 Json = dict[str, Any]
 
 _MOST_ERROR_CHARACTERS = 600
+_RETRIES, _RETRIES_BEFORE_HOLDING = 4, 2
+_LONGEST_DELAY = 60.0
 
 
 class Quirk(Struct, frozen=True, eq=False):
@@ -62,6 +66,7 @@ class RemoteModel(Model):
         self.context_window = settings.context_window
         self._model = model
         self._endpoint = endpoint
+        self.capacity = endpoint.capacity
         self._known_quirks: frozenset[Quirk] = frozenset()
         self._price_entry = prices.PriceEntry(str(endpoint.url), model)
         chosen = settings.prompted_tools
@@ -99,6 +104,7 @@ class RemoteModel(Model):
                 reply = reader.reply()
             except Failure as caught:
                 failure = caught  # handled outside, so that no error has it as its context
+                self._endpoint.capacity.has_answered |= failure.status is not None
             else:
                 self._known_quirks |= {quirk for quirk in quirks if quirk.permanent}
                 return reply
@@ -113,7 +119,10 @@ class RemoteModel(Model):
             )
             if reader.started:
                 stream.reset()
-            await asyncio.sleep(wait)
+            if wait and (slot := self._endpoint.capacity.held_slot()):
+                await slot.acquire(after=wait)
+            else:
+                await asyncio.sleep(wait)
 
     def _encode(self, request: ModelRequest, quirks: frozenset[Quirk]) -> bytes:
         if NO_IMAGES in quirks:
@@ -140,17 +149,28 @@ class RemoteModel(Model):
 
     def _wait_after(self, failure: Failure, retries: int) -> float:
         """Seconds until the next retry. Raises `ModelError` if the request must not be retried."""
-        settings = self._endpoint.settings
-        cap = settings.max_retry_delay
+        settings, capacity = self._endpoint.settings, self._endpoint.capacity
         if not failure.transient:
             raise self._error(failure)
+        holds = settings.retries is None and capacity.held_slot() and self._is_outage(failure)
+        if (cap := settings.max_retry_delay) is None:
+            cap = max(_LONGEST_DELAY, settings.outage_seconds if holds else 0)
         if failure.wait > cap:
             asked = f"the server asks for a wait of {failure.wait:.0f} s"
             raise self._error(failure, f" ({asked}, and max_retry_delay is {cap:g} s)")
-        if retries >= settings.retries:
+        is_long = failure.wait > settings.retry_delay * 2**_RETRIES_BEFORE_HOLDING
+        if holds and (capacity.problem or is_long or retries >= _RETRIES_BEFORE_HOLDING):
+            raise ModelUnavailable(str(self._error(failure)), failure.wait)
+        if retries >= (_RETRIES if settings.retries is None else settings.retries):
             raise self._error(failure, f" (tried {retries + 1} times)" if retries else "")
         # Jitter goes on top of Retry-After, so that rate-limited requests do not retry together.
         return min(cap, failure.wait + backoff(retries + 1, settings.retry_delay, cap))
+
+    def _is_outage(self, failure: Failure) -> bool:
+        """Silence from a server that has never answered is more likely a wrong address."""
+        if failure.status is None:
+            return self._endpoint.capacity.has_answered and not failure.garbled
+        return failure.status == 429 or failure.status >= 500
 
     def _error(self, failure: Failure, note: str = "") -> ModelError:
         text = " ".join(self._endpoint.redact(str(failure)).split())[:_MOST_ERROR_CHARACTERS]

@@ -7,6 +7,8 @@ from typing import ClassVar
 
 from greenroom.bus import InvalidArgument
 
+_POSITIVE = ("max_concurrent", "max_waiting", "connect_timeout", "stall_timeout", "context_window")
+
 
 @dataclass(kw_only=True, eq=False)
 class ProviderSettings:
@@ -21,11 +23,19 @@ class ProviderSettings:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     max_concurrent: int = 4096
     """The most requests in flight, over all models of this provider. Others wait their turn."""
-    retries: int = 4
+    max_waiting: int | None = None
+    """With this many turns waiting for a slot, new input is refused. See `Capacity`."""
+    outage_seconds: float = 300.0
+    """How long turns are held while the provider is away or over its limit."""
+    retries: int | None = None
+    """Further attempts before a request fails. If it is given, no turn is held."""
     retry_delay: float = 0.5
     """Seconds before the first retry. It doubles with each, and has jitter."""
-    max_retry_delay: float = 60.0
-    """The longest wait before a retry. If the server asks for more, the request fails at once."""
+    max_retry_delay: float | None = None
+    """The longest wait before a retry. If the server asks for more, the request fails at once.
+
+    Unless given, it is 60 s, or `outage_seconds` for a turn that can be held.
+    """
     connect_timeout: float = 10.0
     stall_timeout: float = 300.0
     """How long an attempt may go without content. Pings are not content."""
@@ -38,10 +48,10 @@ class ProviderSettings:
             raise InvalidArgument(f"provider name {self.name!r} must be one word, without ':'")
         if isinstance(self.prompted_tools, str):
             self.prompted_tools = [self.prompted_tools]
-        for setting in ("retries", "retry_delay", "max_retry_delay"):
-            if not getattr(self, setting) >= 0:
+        for setting in ("retries", "retry_delay", "max_retry_delay", "outage_seconds"):
+            if (value := getattr(self, setting)) is not None and not value >= 0:
                 raise InvalidArgument(f"provider {self.name!r}: {setting} must be 0 or more")
-        for setting in ("max_concurrent", "connect_timeout", "stall_timeout", "context_window"):
+        for setting in _POSITIVE:
             if (value := getattr(self, setting)) is not None and not value > 0:
                 raise InvalidArgument(f"provider {self.name!r}: {setting} must be more than 0")
 

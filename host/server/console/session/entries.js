@@ -12,8 +12,10 @@ const NOTES = {
   "session.quarantined": ({ reason }) => [`Quarantined: ${reason}`, "bad"],
   "session.unquarantined": () => ["Released from quarantine"],
   "journal.lost": () => ["A damaged record was lost here", "bad"],
-  "turn.paused": () => ["The server stopped during this turn"],
-  "turn.resumed": (data) => (data.after_crash ? ["Resumed after a crash", "warn"] : ["Resumed"]),
+  "turn.paused": ({ model, error }) =>
+    model == null ? ["The server stopped during this turn"] : error && [`Held: ${error}`, "warn"],
+  "turn.resumed": ({ after_crash, admitted }) =>
+    !admitted && (after_crash ? ["Resumed after a crash", "warn"] : ["Resumed"]),
   "step.waiting": ({ signal, expires_at }) => [waitText(signal, expires_at)],
   "signal.received": ({ name, value, returned }) =>
     !returned && [`Received the signal “${name}” ${value == null ? "" : oneLine(value)}`],

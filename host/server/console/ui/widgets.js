@@ -18,6 +18,7 @@ const WAITS = {
   question: ["Needs an answer", "warn"],
   signal: ["Waiting for a signal", "plain"],
   sleep: ["Sleeping", "plain"],
+  model: ["Waiting for the model", "warn"],
 };
 
 export const badge = (label, tone) => h("span.state", { "data-tone": tone }, label);

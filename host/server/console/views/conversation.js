@@ -168,6 +168,7 @@ class Conversation {
       cards(approvalCard, approvals),
       cards(questionCard, questions),
       waitBanners(info.id, waits),
+      waits.filter(({ kind }) => kind === "model").slice(0, 1).map(modelBanner),
     );
     patch(this.#facts, sessionFacts(this.#known));
     this.#composer.element.hidden = info.archived || info.state === "closed";
@@ -213,6 +214,12 @@ function waitBanners(id, waits) {
         name && h("button", { onclick: () => sendSignal(id, name) }, "Send signal"),
       ),
     );
+}
+
+function modelBanner({ name, since, error }) {
+  const why = error ?? "All its slots are in use.";
+  const start = new Date(since).toLocaleTimeString();
+  return h("p.banner.wait", null, h("span", null, `Waiting for ${name} since ${start}. ${why}`));
 }
 
 /** Why the session takes no input, and the action that fixes it. */
