@@ -34,6 +34,7 @@ from .values.errors import (
     MessageNotFound,
     OutcomeUnknown,
     QuestionNotFound,
+    QuotaExceeded,
     SessionArchived,
     SessionBusy,
     SessionClosed,
@@ -61,6 +62,7 @@ from .values.messages import (
     estimate_tokens,
 )
 from .values.options import Budget, Sampling, TurnOptions
+from .values.quotas import Quota
 from .values.records import (
     Approval,
     Closing,
@@ -115,6 +117,8 @@ __all__ = [
     "ProviderBlock",
     "Question",
     "QuestionNotFound",
+    "Quota",
+    "QuotaExceeded",
     "Reasoning",
     "Reply",
     "Restoration",

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from .tenancy import split, tenant_of
+
 GAP = "bus.gap"
 
 VERSION_1_TOPICS = frozenset(
@@ -37,6 +39,26 @@ class Event(Struct, frozen=True, gc=False):
     def __post_init__(self) -> None:
         if not self.built_in and self.topic in VERSION_1_TOPICS:
             force_setattr(self, "built_in", True)
+
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.session_id)
+
+    def as_seen_by_tenant(self, data: Any) -> "Event":
+        """With `data`, and the id by which its tenant knows the session."""
+        tenant, name = split(self.session_id) if self.session_id else (None, None)
+        fields = (self.topic, name, self.turn_id, self.seq, self.at, data, self.built_in)
+        return TenantEvent(*fields, tenant or self.tenant)
+
+
+class TenantEvent(Event, frozen=True, gc=False):
+    """An event whose `session_id` does not say whose it is."""
+
+    owner: str | None = None
+
+    @property
+    def tenant(self) -> str | None:
+        return self.owner
 
 
 class Gap(Struct, frozen=True, gc=False):

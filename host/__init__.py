@@ -26,6 +26,8 @@ from greenroom.actors import (
     Provider,
     Question,
     QuestionNotFound,
+    Quota,
+    QuotaExceeded,
     Restoration,
     Rewrite,
     Sampling,
@@ -84,6 +86,7 @@ from greenroom.plugins.loops import Run, ask_user, step, workflow
 from .blocking import blocking
 from .client import AccessDenied, ReplyLost, Unreachable, connect
 from .runtime import Runtime
+from .tenant import Tenant
 
 __all__ = [
     "AccessDenied",
@@ -127,6 +130,8 @@ __all__ = [
     "Provider",
     "Question",
     "QuestionNotFound",
+    "Quota",
+    "QuotaExceeded",
     "ReplyLost",
     "Restoration",
     "Rewrite",
@@ -148,6 +153,7 @@ __all__ = [
     "Subscriber",
     "SubscriptionBusy",
     "Supervisor",
+    "Tenant",
     "Timer",
     "Todo",
     "Tool",

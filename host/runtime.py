@@ -27,6 +27,7 @@ from greenroom.actors import (
 from greenroom.actors.handles.ports import Ports
 from greenroom.actors.rules.listing import Listing
 from greenroom.actors.session.agents import AgentRegistry
+from greenroom.actors.session.billing import Billing
 from greenroom.actors.session.family import Family
 from greenroom.actors.session.job import JobServices
 from greenroom.actors.session.local import LocalSessions
@@ -38,6 +39,7 @@ from greenroom.actors.tools.runner import ToolRunners
 from greenroom.bus import Bus, InvalidArgument, RuntimeStopped, utc_now
 from greenroom.bus.errors import check_loop
 from greenroom.bus.event import VERSION_1_TOPICS
+from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import (
     Child,
     Environment,
@@ -56,6 +58,8 @@ from greenroom.kernel import (
 from greenroom.kernel.journal import Journal, JsonlJournal, MemoryJournal
 from greenroom.plugins.loops import ChatLoop
 from greenroom.plugins.models import default_providers
+
+from .tenant import Tenant
 
 Store = str | os.PathLike[str] | Journal[Listing]
 
@@ -171,7 +175,8 @@ class Runtime:
         own = SessionStore(self.journal, incognito, settings)
         self._local = LocalSessions(own, self.bus, registry, self._environment, settings)
         reads, mail = self._route(self._local)
-        self._ports = Ports(reads, mail, Family(reads, mail, settings), registry, settings)
+        family, billing = Family(reads, mail, settings), Billing(mail, registry, settings)
+        self._ports = Ports(reads, mail, family, registry, settings, billing, self._local.admission)
         self.sessions = Sessions(self._ports)
 
     def _route(self, local: LocalSessions) -> tuple[SessionStore, Mail]:
@@ -209,7 +214,7 @@ class Runtime:
             exits.push_async_callback(local.stop, self._drain_seconds)
             tools = self._runners_type(await root.group("tools", Policy(max_restarts=None)))
             shared = (ports.settings, ports.agents, ports.family, self._hooks, tools)
-            local.open(JobServices(*shared, local.admission, partial(Session, ports)))
+            local.open(JobServices(*shared, local.admission, ports.billing, self._own_handle))
             if not ports.settings.read_only:
                 await self._start_plugins(root)
                 local.begin_work(self._resume)
@@ -220,6 +225,10 @@ class Runtime:
             await self.stop()
             raise
         self._started.set()
+
+    def _own_handle(self, session_id: str) -> Session:
+        """What a session's tools and hooks get. It reaches nothing of another tenant."""
+        return Session(self._ports.of_tenant(tenant_of(session_id)), session_id)
 
     async def _start_plugins(self, root: Root) -> None:
         for plugin, child in self._registry.each(Child):
@@ -266,6 +275,14 @@ class Runtime:
             raise RuntimeStopped("the runtime is not running; use it with `async with`")
         check_loop(self.loop)
         return await self._root.spawn(Child(actor_class, args, kwargs, name, restart), policy)
+
+    def tenant(self, name: str) -> Tenant:
+        """A view of one customer's sessions and events, in which nothing of others shows.
+
+        Raises:
+            InvalidArgument: The name is not 1 to 64 of `A-Z a-z 0-9 _ . @ -`.
+        """
+        return Tenant(self._ports, name)
 
     @property
     def awake(self) -> int:

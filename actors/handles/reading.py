@@ -29,8 +29,10 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
     name = model.name if model else next((m.model for m in reversed(messages) if m.model), None)
     provider, _, short_name = (name or "").partition(":")
     waits = row.waiting_for
-    if row.model_wait and model and model.capacity and model.capacity.problem:
-        waits = (replace(row.model_wait, error=model.capacity.problem),)  # the latest
+    if row.admission and row.admission.kind == "model" and model and model.capacity:
+        waits = (
+            replace(row.admission, error=model.capacity.problem or row.admission.error),
+        )  # the latest
     return Status(
         state=row.state,
         provider=provider or None,

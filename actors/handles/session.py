@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from greenroom.bus import Event, InvalidArgument
 from greenroom.bus.copying import isolated
 from greenroom.bus.patterns import check_own_topic
+from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import check_choice
-from greenroom.kernel.journal import Query
+from greenroom.kernel.journal import Query, short_hash
 
 from ..ports.agent import Agent
 from ..ports.session import SessionCalls
@@ -28,10 +29,12 @@ from ..values.cron import next_time
 from ..values.errors import ApprovalNotFound, QuestionNotFound, TurnNotFound, TurnTimeout
 from ..values.messages import Image, Message, Speaker, Text, Usage
 from ..values.options import TurnOptions, WhenBusy
+from ..values.quotas import Charge
 from ..values.records import (
     Approval,
     Closing,
     ExportFormat,
+    Git,
     MemoryEntry,
     Question,
     Restoration,
@@ -54,7 +57,8 @@ class Session(SessionCalls):
     """A conversation. Its calls are described in `SessionCalls`."""
 
     def __init__(self, ports: Ports, session_id: str) -> None:
-        self.id = session_id
+        self.id = ports.shown(session_id)
+        self._id = session_id
         self._ports = ports
         self._store = ports.store
         self._limits = ports.settings.limits
@@ -65,10 +69,10 @@ class Session(SessionCalls):
         return self._ports.settings.loop
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Session) and (self._ports, self.id) == (other._ports, other.id)
+        return isinstance(other, Session) and (self._store, self._id) == (other._store, other._id)
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return hash(self._id)
 
     # Turns
 
@@ -85,23 +89,23 @@ class Session(SessionCalls):
     ) -> Turn:
         ports, given = self._ports, (text, key, metadata, when_busy, options, at, images)
         accepted = inputs.accepted(ports.settings, ports.agents, *given)
-        turn_id, ending = await ports.mail.ask(self.id, turns.Send(accepted))
-        return Turn(ports, self.id, turn_id, ending)
+        turn_id, ending = await ports.mail.ask(self._id, turns.Send(accepted))
+        return Turn(ports, self._id, turn_id, ending)
 
     async def turn(self, id: str) -> Turn:
-        await self._store.require_turn(self.id, id)
-        if not self._ports.settings.resume and (await self._store.listing(self.id)).awaits(id):
+        await self._store.require_turn(self._id, id)
+        if not self._ports.settings.resume and (await self._store.listing(self._id)).awaits(id):
             await self._inspect(reading.last_unfinished_turn)  # nothing else would wake it
-        return Turn(self._ports, self.id, id)
+        return Turn(self._ports, self._id, id)
 
     async def cancel(self) -> bool:
-        return await self._ports.family.cancel(self.id)
+        return await self._ports.family.cancel(self._id)
 
     async def wait_idle(self, timeout: float | None = None) -> None:
         try:
             async with asyncio.timeout(timeout):
                 while last := await self._inspect(reading.last_unfinished_turn):
-                    await Turn(self._ports, self.id, last).result()
+                    await Turn(self._ports, self._id, last).result()
         except TimeoutError:
             if await self._inspect(reading.last_unfinished_turn):
                 raise TurnTimeout(f"session {self.id!r} is still busy after {timeout} s") from None
@@ -128,14 +132,14 @@ class Session(SessionCalls):
         return await self._inspect(reading.timers)
 
     async def cancel_timer(self, turn_id: str) -> None:
-        is_timer = self._id_of(turn_id, "turn") in (await self._store.listing(self.id)).timers
-        if not (is_timer and await self._ports.family.cancel(self.id, turn_id)):
+        is_timer = self._id_of(turn_id, "turn") in (await self._store.listing(self._id)).timers
+        if not (is_timer and await self._ports.family.cancel(self._id, turn_id)):
             raise TurnNotFound(f"session {self.id!r} has no timer {turn_id!r}")
 
     # Approvals
 
     async def approvals(self) -> list[Approval]:
-        return await self._requests("approval")
+        return [*map(self._ports.shown, await self._requests("approval"))]
 
     async def approve(
         self,
@@ -161,8 +165,8 @@ class Session(SessionCalls):
         await self._resolve("approval", answer.call_id, calls.ResolveApproval(answer))
 
     async def _requests(self, kind: str) -> list[Any]:
-        query = Query(root=(await self._store.listing(self.id)).root, limit=10_000)
-        return [event.data for event in await self._store.requests(query, kind, below=self.id)]
+        query = Query(root=(await self._store.listing(self._id)).root, limit=10_000)
+        return [event.data for event in await self._store.requests(query, kind, below=self._id)]
 
     async def _resolve(self, kind: str, id: str, message: object) -> None:
         """Send the answer to an approval or a question: here, or else to the session below."""
@@ -178,7 +182,7 @@ class Session(SessionCalls):
     # Questions and signals
 
     async def questions(self) -> list[Question]:
-        return await self._requests("question")
+        return [*map(self._ports.shown, await self._requests("question"))]
 
     async def answer(self, id: str, value: Any, by: str | None = None) -> None:
         id, value = self._id_of(id, "question"), checks.json(self._limits, value, "the answer")
@@ -197,18 +201,18 @@ class Session(SessionCalls):
     # Reading
 
     async def info(self) -> SessionInfo:
-        return (await self._store.listing(self.id)).info()
+        return self._ports.shown((await self._store.listing(self._id)).info())
 
     async def status(self) -> Status:
         status = await self._inspect(partial(reading.status, self._ports.agents))
         if status.state not in ("tool_exec", "awaiting_approval"):
             return status
-        below = await self._store.sub_agents(await self._store.listing(self.id))
+        below = await self._store.sub_agents(await self._store.listing(self._id))
         waits = (*status.waiting_for, *(wait for row in below for wait in row.waiting_for))
         asks = (
             any(wait.kind in ("approval", "question") for wait in waits) or await self.approvals()
         )
-        held = (f"sub-agent {row.id!r}: {row.held}" for row in below if row.held)
+        held = (f"sub-agent {self._ports.shown(row.id)!r}: {row.held}" for row in below if row.held)
         state: State = "awaiting_approval" if asks else status.state
         return replace(
             status, state=state, waiting_for=waits, problem=status.problem or next(held, None)
@@ -217,14 +221,16 @@ class Session(SessionCalls):
     async def messages(self, last: int | None = None, before: str | None = None) -> list[Message]:
         if last is not None and last < 0:
             raise InvalidArgument(f"last cannot be negative: {last}")
-        return await self._store.messages(self.id, last, before)
+        return await self._store.messages(self._id, last, before)
 
     def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
-        return streams.session_events(self._ports, self.id, max(after, 0))
+        return self._ports.shown_events(
+            streams.session_events(self._ports, self._id, max(after, 0))
+        )
 
     def export(self, format: ExportFormat = "jsonl") -> AsyncGenerator[str, None]:
         check_choice("format", format, ExportFormat)
-        return exporting.chunks(self._store, self.id, format)
+        return exporting.chunks(self._store, self._id, format, self._ports.shown)
 
     async def summary(self) -> Summary:
         return await self._inspect(partial(closing.summary, now=self._ports.settings.clock()))
@@ -268,6 +274,12 @@ class Session(SessionCalls):
         if agent is not None:
             change = replace(change, agent=self._ports.agents.name_of(agent))
         await self._update(change)
+        if change.usage and (tenant := tenant_of(self._id)):
+            root = short_hash((await self._store.listing(self._id)).root)
+            charge = Charge(
+                f"u{self._ports.settings.random.getrandbits(96):024x}", "", change.usage, root
+            )
+            await self._ports.billing.charge(tenant, charge, again=False)
         return await self.info()
 
     async def remember(self, key: str, value: Any, namespace: str = "default") -> None:
@@ -285,7 +297,7 @@ class Session(SessionCalls):
         limits = self._limits
         command = record.Record(topic, limits.json(data, "the data", limits.message_bytes))
         event: Event = (await self._ask(command))[0]
-        return event
+        return self._ports.shown(event)
 
     async def compact(self) -> Message | None:
         summary: Message | None = await self._ask(CompactNow())
@@ -305,50 +317,58 @@ class Session(SessionCalls):
     async def close(
         self, *, metrics: Mapping[str, Any] | None = None, metadata: Mapping[str, Any] | None = None
     ) -> Closing:
-        limits, directory = self._limits, str(self._ports.settings.workspace)
-        git = await asyncio.to_thread(inspect_git, directory)
+        limits, directory = self._limits, self._workspace()
+        git = await self._git(directory)
         command = closing.Close(directory, git, limits.metadata(metrics), limits.metadata(metadata))
         events = await self._ask(command)
         closed: Closing = events[0].data if events else await self._closing()
-        return closed
+        return self._ports.shown(closed)
 
     async def restore(self) -> Restoration:
         saved = (await self._closing()).state
-        git = await asyncio.to_thread(inspect_git, saved.working_directory)
+        git = await self._git(saved.working_directory)
         exists = os.path.isdir(saved.working_directory)
-        report = closing.restoration(self.id, saved, self._ports.settings.clock(), exists, git)
+        report = closing.restoration(self._id, saved, self._ports.settings.clock(), exists, git)
         await self._ask(closing.Restore(report))
-        return report
+        return self._ports.shown(report)
 
     async def fork(
         self, through: str | None = None, *, id: str | None = None, title: str | None = None
     ) -> Self:
-        row = await self._store.listing(self.id)
+        row = await self._store.listing(self._id)
         name = row.title if title is None else self._short(title, "the title") or ""
         created = ev.SessionCreated(
-            row.agent, name, row.metadata, incognito=row.incognito, forked_from=self.id
+            row.agent, name, row.metadata, incognito=row.incognito, forked_from=self._id
         )
-        fork = type(self)(self._ports, self._ports.new_session_id(id))
-        history = await forking.history(self._store, self.id, through)
+        fork = type(self)(self._ports, self._ports.new_session_id(id, self._id))
+        history = await forking.history(self._store, self._id, through)
         await self._store.require_same(row)
-        await self._ports.family.create(fork.id, created, history=history)
+        await self._ports.family.create(fork._id, created, history=history)
         return fork
+
+    def _workspace(self) -> str:
+        return str(self._ports.settings.workspace_of(tenant_of(self._id)))
+
+    async def _git(self, directory: str) -> Git | None:
+        if tenant_of(self._id) and not os.path.exists(os.path.join(directory, ".git")):
+            return None  # the repository above a tenant's folder is the operator's
+        return await asyncio.to_thread(inspect_git, directory)
 
     async def _closing(self) -> Closing:
         """What was saved at closing. For an open session, what would be saved now."""
-        if event := await self._store.event(self.id, (await self._store.listing(self.id)).closed):
+        if event := await self._store.event(self._id, (await self._store.listing(self._id)).closed):
             stored: Closing = event.data
             return stored
-        now = closing.Close(str(self._ports.settings.workspace), None, {}, {})
+        now = closing.Close(self._workspace(), None, {}, {})
         return await self._inspect(lambda s: closing.closing(s, s.listing.updated_at, now))
 
     async def _inspect(self, read: Callable[[SessionState], T]) -> T:
         await asyncio.sleep(0)  # the answer may be instant, and a polling caller must not starve us
-        value: T = await self._ports.mail.ask(self.id, Inspect(read), urgent=True)
+        value: T = await self._ports.mail.ask(self._id, Inspect(read), urgent=True)
         return isolated(value)
 
     async def _ask(self, message: object) -> Any:
-        return isolated(await self._ports.mail.ask(self.id, message))
+        return isolated(await self._ports.mail.ask(self._id, message))
 
     async def _update(self, change: ev.SessionUpdated | MemoryEntry | ev.MemoryRemoved) -> object:
         return await self._ask(record.Update(change))

@@ -10,10 +10,12 @@ from typing import Any
 import msgspec
 
 from greenroom.bus import InvalidArgument
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import SessionExists, SessionNotFound
 from greenroom.kernel.journal import Query
 
 from ..ports.agent import Agent
+from ..rules.listing import Listing
 from ..transfer import importing
 from ..values import events as ev
 from ..values import ids
@@ -48,10 +50,10 @@ class Sessions:
             limits.metadata(metadata),
             incognito=bool(incognito),
         )
-        session = Session(ports, ports.new_session_id(id))
-        parent = None if parent is None else ids.check_id(parent)
-        await ports.family.create(session.id, created, parent)
-        return session
+        parent = None if parent is None else ports.stored_id(parent)
+        session_id = ports.new_session_id(id, parent)
+        await ports.family.create(session_id, created, parent)
+        return Session(ports, session_id)
 
     async def import_file(
         self,
@@ -86,8 +88,15 @@ class Sessions:
 
     async def get(self, id: str) -> Session:
         """The session with this id, or `SessionNotFound`. It is not woken."""
-        await self._store.listing(ids.check_id(id))
-        return Session(self._ports, id)
+        return Session(self._ports, (await self._row(id)).id)
+
+    async def _row(self, id: str) -> Listing:
+        """A ledger is not a session to anyone, so that it can be neither changed nor deleted."""
+        stored = self._ports.stored_id(id)
+        row = await self._store.journal_of(stored).entry(stored)
+        if row is None or (row.tenant and stored == ids.ledger_id(row.tenant)):
+            raise SessionNotFound.named(id)
+        return row
 
     async def get_or_create(self, id: str, **details: Any) -> Session:
         """`details` are those of `create`, and apply only to a new session."""
@@ -101,39 +110,49 @@ class Sessions:
         """The session with this id, or the only one whose id or hash starts with `prefix`."""
         with suppress(SessionNotFound):
             return await self.get(prefix)
-        match await self._page(Query(prefix=prefix, limit=4)):
+        match await self._starting_with(prefix):
             case [only]:
-                return Session(self._ports, only.id)
+                return await self.get(only.id)
             case []:
                 raise SessionNotFound(f"no session's id or hash starts with {prefix!r}")
             case several:
                 hashes = ", ".join(info.hash for info in several)
                 raise InvalidArgument(f"{prefix!r} fits several sessions, such as {hashes}")
 
+    async def _starting_with(self, prefix: str) -> Page:
+        query = self._ports.query
+        page = await self._page(query(prefix=self._ports.stored_id(prefix), limit=4))
+        if self._ports.tenant:  # a hash is not stored under the tenant's name
+            others = await self._page(query(prefix=prefix, limit=4))
+            page += [info for info in others if info.hash.startswith(prefix) and info not in page]
+        return page
+
     async def last(self) -> Session | None:
         """The last updated top-level session that is not archived."""
         page = await self.list(limit=1)
-        return Session(self._ports, page[0].id) if page else None
+        return Session(self._ports, self._ports.stored_id(page[0].id)) if page else None
 
     async def search(self, text: str, *, limit: int = 100) -> Page:
         """The sessions whose messages or titles hold every word of `text`."""
         text = self._limits.text(text, "the query")
-        rows = await self._store.search(text, _checked_limit(limit))
-        return Page(row.info() for row in rows)
+        rows = await self._store.search(text, _checked_limit(limit), self._ports.tenant)
+        return Page(self._ports.shown(row.info()) for row in rows)
 
     async def approvals(self, *, limit: int = 1000) -> list[Approval]:
         """The calls that wait for an answer, in up to `limit` sessions, oldest first."""
-        query = Query(limit=_checked_limit(limit))
-        return [event.data for event in await self._store.requests(query, "approval")]
+        return await self._requests("approval", limit)
 
     async def questions(self, *, limit: int = 1000) -> list[Question]:
         """The open questions, in up to `limit` sessions, oldest first."""
-        query = Query(limit=_checked_limit(limit))
-        return [event.data for event in await self._store.requests(query, "question")]
+        return await self._requests("question", limit)
+
+    async def _requests(self, kind: str, limit: int) -> list[Any]:
+        events = await self._store.requests(self._ports.query(limit=_checked_limit(limit)), kind)
+        return [self._ports.shown(event.data) for event in events]
 
     async def shared(self, name: str) -> Session:
         """A hidden session whose memory stands for the shared namespace `name`."""
-        session_id = ids.shared_id(name)
+        session_id = qualified(self._ports.tenant, ids.shared_id(name))
         with suppress(SessionExists):
             await self._ports.family.create(session_id, ev.SessionCreated("", hidden=True))
         return Session(self._ports, session_id)
@@ -144,19 +163,19 @@ class Sessions:
 
     async def _closed_last(self) -> str:
         closings: dict[str, datetime] = {}
-        async for row in self._store.each_row(Query(top_level=True, archived=False)):
+        async for row in self._store.each_row(self._ports.query(top_level=True, archived=False)):
             # Closing is an update, so none that was last updated earlier was closed later.
             if closings and row.updated_at <= max(closings.values()):
                 break
             if event := await self._store.event(row.id, row.closed):
-                closings[row.id] = event.at
+                closings[self._ports.shown(row.id)] = event.at
         if not closings:
             raise SessionNotFound("no session is closed, so there is none to restore")
         return max(closings, key=closings.__getitem__)
 
     async def delete(self, id: str) -> None:
         """Delete a session and its descendants, and purge their content. Forks stay."""
-        await self._ports.mail.delete(ids.check_id(id))
+        await self._ports.mail.delete((await self._row(id)).id)
 
     async def list(
         self,
@@ -171,12 +190,12 @@ class Sessions:
 
         `archived=None` lists both kinds. Each key of `metadata` must have an equal value.
         """
-        query = Query(
+        query = self._ports.query(
             top_level=parent is None,
-            parent=None if parent is None else ids.check_id(parent),
+            parent=None if parent is None else self._ports.stored_id(parent),
             archived=archived,
             metadata=self._limits.metadata(metadata),
-            before=_place(cursor) if cursor else None,
+            before=self._place(cursor) if cursor else None,
             limit=_checked_limit(limit) + 1,
         )
         page = await self._page(query)
@@ -187,7 +206,11 @@ class Sessions:
         return page
 
     async def _page(self, query: Query) -> Page:
-        return Page(row.info() for row in await self._store.latest(query))
+        return Page(self._ports.shown(row.info()) for row in await self._store.latest(query))
+
+    def _place(self, cursor: str) -> tuple[datetime, str]:
+        at, last = _place(cursor)
+        return at, qualified(self._ports.tenant, last)
 
 
 def _checked_limit(limit: int) -> int:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from greenroom.bus import Event, InvalidArgument
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import Deadlock
 
 from ..ports.session import TurnCalls
@@ -27,7 +28,8 @@ class Turn(TurnCalls):
         self, ports: Ports, session_id: str, turn_id: str, ending: Ending | None = None
     ) -> None:
         self.id = turn_id
-        self.session_id = session_id
+        self.session_id = ports.shown(session_id)
+        self._session_id = session_id
         self._ports = ports
         self._ending = ending
 
@@ -35,7 +37,7 @@ class Turn(TurnCalls):
         if calling.get():
             await self._refuse_to_wait_for_caller()
         ending, self._ending = self._ending, None  # an error need not hold for a later wait
-        waiting = self._ports.mail.wait(self.session_id, self.id, ending)
+        waiting = self._ports.mail.wait(self._session_id, self.id, ending)
         if timeout is None:
             result = await waiting
         else:
@@ -43,22 +45,22 @@ class Turn(TurnCalls):
                 async with asyncio.timeout(timeout):
                     result = await waiting
             except TimeoutError:
-                if (await self._ports.store.listing(self.session_id)).awaits(self.id):
+                if (await self._ports.store.listing(self._session_id)).awaits(self.id):
                     late = f"turn {self.id} is still running after {timeout} s"
                     raise TurnTimeout(late) from None
                 # The turn has ended, and the time went on reading its result.
-                result = await self._ports.mail.wait(self.session_id, self.id)
+                result = await self._ports.mail.wait(self._session_id, self.id)
         self._ending = ending
         return result if result.output is None else await self._with_typed_output(result)
 
     def events(self) -> AsyncGenerator[Event, None]:
-        return streams.turn_events(self._ports, self.session_id, self.id)
+        return self._ports.shown_events(streams.turn_events(self._ports, self._session_id, self.id))
 
     async def cancel(self) -> bool:
-        return await self._ports.family.cancel(self.session_id, self.id)
+        return await self._ports.family.cancel(self._session_id, self.id)
 
     async def _with_typed_output(self, result: TurnResult) -> TurnResult:
-        bound = self._ports.agents.find((await self._ports.store.listing(self.session_id)).agent)
+        bound = self._ports.agents.find((await self._ports.store.listing(self._session_id)).agent)
         if bound and bound.agent.output is not None:
             with suppress(InvalidArgument):  # the type has changed since
                 return replace(result, output=codec_for(bound.agent.output).load(result.output))
@@ -69,10 +71,12 @@ class Turn(TurnCalls):
         invoke = calling.get()
         if invoke is None:
             return
-        row = await self._ports.store.listing(invoke.context.session_id)
+        row = await self._ports.store.listing(
+            qualified(invoke.context.tenant, invoke.context.session_id)
+        )
         if row.running != invoke.context.turn_id:  # a task that has outlived the call
             return
-        while row.id != self.session_id:
+        while row.id != self._session_id:
             if not (row.parent and ids.is_child_id(row.id)):
                 return
             row = await self._ports.store.listing(row.parent)

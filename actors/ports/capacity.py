@@ -20,6 +20,7 @@ from ..values.fair_queue import FairQueue, Place
 _FIRST_PROBE, _LONGEST_PROBE = 1.0, 4.0
 _PROBE_PATIENCE = 10.0  # a probe that hangs does not keep the next one waiting for longer
 _DOUBLING_SECONDS = 0.5
+_FREE_SHARE = 16
 
 current: ContextVar["Slot | None"] = ContextVar("slot", default=None)
 """The slot of the request that is being made, if its turn can be held."""
@@ -53,6 +54,8 @@ class Capacity:
         self._in_use = 0
         self._allowed = slots
         self._probes = 0
+        self._is_shared = False
+        self._last_tenant: tuple[str | None, ...] = ()
         self._answered_at = self._failed_at = self._down_at = -inf
         self._timer: asyncio.TimerHandle | None = None
 
@@ -63,6 +66,11 @@ class Capacity:
         """The slot of the running request. It has one if `ModelUnavailable` would hold its turn."""
         slot = current.get()
         return slot if slot and slot.capacity is self else None
+
+    def resize(self, slots: int) -> None:
+        """Slots that are in use stay so."""
+        self.slots = self._allowed = slots
+        self._fill()
 
     def reset(self) -> None:
         """Forget an outage, for use on another event loop."""
@@ -125,7 +133,10 @@ class Capacity:
     # Slots
 
     def _join(self, slot: "Slot") -> None:
-        if self._in_use < self._allowed and not self._queue:
+        tenant = slot.place.tenant
+        self._is_shared |= self._last_tenant not in ((), (tenant,))
+        self._last_tenant = (tenant,)
+        if self._in_use < self._allowed and not self._queue.count(tenant):
             self._grant(slot)
         else:
             self._queue.add(slot, slot.place)
@@ -139,7 +150,9 @@ class Capacity:
             self._queue.discard(slot, slot.place)
 
     def _fill(self) -> None:
-        while self._in_use < self._allowed and self._queue:
+        """Among tenants a few slots stay free, so that one with no queue need not wait at all."""
+        most = self._allowed - (self._allowed // _FREE_SHARE if self._is_shared else 0)
+        while self._in_use < most and self._queue:
             self._grant(self._queue.pop())
 
     def _grant(self, slot: "Slot") -> None:

@@ -90,6 +90,10 @@ class Model(ABC):
         """What one request's usage costs in US dollars, or None if that is unknown."""
         return None
 
+    async def has_price(self) -> bool | None:
+        """Whether its requests have a known cost, for a cost quota. None if only one can tell."""
+        return None
+
 
 class Provider(Struct, frozen=True):
     """Makes the models named `<name>:<model>`. `make` gets the part after the colon, if any.

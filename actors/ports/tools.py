@@ -49,6 +49,8 @@ class Context(Struct, Generic[Deps], frozen=True, kw_only=True):
     """Of the message that made the call."""
     progress: Callable[[str], None] = lambda text: None
     """Publishes `tool.progress`. Any thread may call it."""
+    tenant: str | None = None
+    """Session ids are unique only within a tenant."""
     _key: str | None = None
 
     @property

@@ -10,6 +10,7 @@ from greenroom.kernel.journal import AT_ONCE, Entry, short_hash
 
 from ..values import events as ev
 from ..values.messages import INTERIM, NO_USAGE, Message, ToolCall, Usage
+from ..values.quotas import Charge
 from ..values.records import (
     Approval,
     Closing,
@@ -65,7 +66,8 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     """A signal is on its way to a sub-agent."""
     held: str | None = None
     """Why the code does not fit one of the turn's runs."""
-    model_wait: Wait | None = None
+    admission: Wait | None = None
+    """What the turn's next step waits for."""
 
     @property
     def state(self) -> State:
@@ -91,7 +93,7 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     @property
     def waiting_for(self) -> tuple[Wait, ...]:
         approvals = (Wait("approval", call, until) for call, (_, until) in self.approvals.items())
-        return (*approvals, *self.waits.values(), *filter(None, [self.model_wait]))
+        return (*approvals, *self.waits.values(), *filter(None, [self.admission]))
 
     @property
     def owes_usage(self) -> bool:
@@ -188,8 +190,8 @@ def _turn_started(row: Listing, event: Event) -> None:
 
 
 def _turn_paused(row: Listing, event: Event) -> None:
-    if event.data.model is not None:
-        row.model_wait = Wait("model", event.data.model, since=event.at, error=event.data.error)
+    if (paused := event.data).waits_for:
+        row.admission = Wait(paused.waits_for, paused.name, since=event.at, error=paused.error)
 
 
 def _turn_finished(row: Listing, event: Event) -> None:
@@ -197,7 +199,7 @@ def _turn_finished(row: Listing, event: Event) -> None:
         row.running, row.last_status = None, event.data.status
         row.open_calls, row.approvals, row.flagged = 0, {}, False
         row.waits, row.suspended, row.run_calls, row.children = {}, (), (), {}
-        row.held = row.model_wait = None
+        row.held = row.admission = None
     else:
         _stop_waiting(row, event.turn_id)
 
@@ -307,7 +309,7 @@ _FOLDS: dict[str, Callable[[Listing, Event], None]] = {
     ev.InputDue.topic: _input_due,
     ev.TurnStarted.topic: _turn_started,
     ev.TurnPaused.topic: _turn_paused,
-    ev.TurnResumed.topic: _sets("model_wait", lambda _: None),
+    ev.TurnResumed.topic: _sets("admission", lambda _: None),
     TurnResult.topic: _turn_finished,
     Message.topic: _message_added,
     ev.ToolFinished.topic: _tool_finished,
@@ -353,6 +355,8 @@ class SessionView:
     def key(event: Event) -> str | None:
         data, kind = event.data, type(event.data)
         if kind is ev.InputAccepted:
+            return data.key  # type: ignore[no-any-return]
+        if kind is Charge:
             return data.key  # type: ignore[no-any-return]
         return data.index_key if kind is ev.SignalReceived else None
 

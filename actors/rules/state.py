@@ -19,6 +19,7 @@ from ..values import events as ev
 from ..values.history import SavedHistory, apply_edit, memory_size
 from ..values.messages import INTERIM, NO_USAGE, Message, ToolCall, Usage
 from ..values.options import TurnOptions
+from ..values.quotas import Charge, Ledger, Quota
 from ..values.records import Approval, MemoryEntry, Question, TurnResult
 from .listing import Listing, fold
 
@@ -89,6 +90,8 @@ class RunningTurn(Struct, gc=False):
     """A checksum of the calls and results of each recent step, for spotting a loop."""
     crashes: int = 0
     paused: bool = False
+    recovered: bool = False
+    """It has been through a crash."""
     held_since: datetime | None = None
     """When the next step first found its model unavailable."""
     after: str = ""
@@ -148,8 +151,12 @@ class SessionState(Struct):
     """The values of the signals that nothing has waited for yet, by name, oldest first."""
     passing: tuple[ev.SignalPassed, Any] | None = None
     """A signal that is on its way to a sub-agent, and its value."""
+    ledger: Ledger | None = None
+    # No event sets the rest, and no snapshot keeps it.
     inherited: dict[str, Any] = {}
-    """The metadata of a sub-agent's parents. No event sets it: it is read on waking."""
+    """The metadata of a sub-agent's parents, which is read on waking."""
+    recent_inputs: Any = None
+    """In a ledger: a deque of the times at which the tenant has lately sent input."""
 
     @classmethod
     def blank(cls, session_id: str) -> "SessionState":
@@ -197,6 +204,7 @@ def _turn_resumed(state: SessionState, event: Event) -> None:
     if state.turn:
         state.turn.paused = False
         state.turn.crashes += event.data.after_crash
+        state.turn.recovered |= event.data.after_crash
 
 
 def _turn_finished(state: SessionState, event: Event) -> None:
@@ -375,6 +383,15 @@ def _signal_delivered(state: SessionState, event: Event) -> None:
     state.passing = None
 
 
+def _ledger_changed(state: SessionState, event: Event) -> None:
+    state.has_keys = True
+    ledger = state.ledger = state.ledger or Ledger()
+    if isinstance(event.data, Quota):
+        ledger.quota = event.data
+    else:
+        ledger.add(event.seq or 0, event.at, event.data)
+
+
 def _lost(state: SessionState, event: Event) -> None:
     state.has_holes = state.has_keys = True
     # The lost record may have been a `tool.started`, so any open call may have run.
@@ -410,6 +427,8 @@ _APPLY: dict[str, Callable[[SessionState, Event], None]] = {
     ev.SignalReceived.topic: _signal_received,
     ev.SignalPassed.topic: _signal_passed,
     ev.SignalDelivered.topic: _signal_delivered,
+    Quota.topic: _ledger_changed,
+    Charge.topic: _ledger_changed,
     ev.LOST: _lost,
 }
 

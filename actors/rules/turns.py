@@ -32,7 +32,7 @@ MAX_CRASHES = 5
 class Send(Command, frozen=True):
     input: ev.InputAccepted
     screened: bool = False
-    """The `on_input` hooks have seen it, or it is a task that is not for them to see."""
+    """It has passed the `on_input` hooks and the quota, or is a task, which need not."""
 
     def decide(self, d: Decision) -> None:
         state, accepted = d.state, self.input
@@ -107,23 +107,23 @@ class FailStep(Command, frozen=True):
             _start_next(d)
 
 
-class AwaitModel(Command, frozen=True):
-    """The step cannot be run until its model has a slot, or with an `error`, is back."""
+class AwaitAdmission(Command, frozen=True):
+    """The step cannot be run until what `paused` names has room for it."""
 
     after: str
-    model: str
-    error: str | None = None
+    paused: ev.TurnPaused
     draft: Draft = Draft()
 
     def decide(self, d: Decision) -> None:
-        if turn := _turn_of_step(d, self.after):
+        turn = d.state.turn
+        if turn and not turn.calls and turn.after == self.after:
             add_draft(d, turn, self.draft)
-            d.emit(ev.TurnPaused(self.model, self.error), turn.id)
+            d.emit(self.paused, turn.id)
 
 
 class Admit(Command, frozen=True):
     def decide(self, d: Decision) -> None:
-        if d.state.listing.model_wait:
+        if d.state.listing.admission:
             d.emit(ev.TurnResumed(after_crash=False, admitted=True), d.state.listing.running)
 
 
@@ -147,7 +147,7 @@ class Resume(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn = d.state.turn
-        if turn and d.state.listing.working and not d.state.listing.model_wait:
+        if turn and d.state.listing.working and not d.state.listing.admission:
             # A turn that only waits for others cannot have caused the crash.
             waiting = turn.problem or _only_waits(turn)
             d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)
@@ -162,7 +162,7 @@ class Pause(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn = d.state.turn
-        if turn and d.state.listing.working and not d.state.listing.model_wait:
+        if turn and d.state.listing.working and not d.state.listing.admission:
             draft = d.in_flight().draft  # the step will be run again, so only its cost is kept
             add_draft(d, turn, Draft(other_usage=draft.usage + draft.other_usage))
             d.emit(ev.TurnPaused(), turn.id)

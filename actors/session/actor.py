@@ -14,7 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.bus import Event, GreenroomError
+from greenroom.bus import Event, GreenroomError, RuntimeStopped
+from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import (
     ActorFailed,
     Alarm,
@@ -26,12 +27,14 @@ from greenroom.kernel import (
 )
 
 from ..rules.decision import Command, Decision, decide
+from ..rules.ledger import AddCharge
 from ..rules.record import Create
 from ..rules.runs import Signal
 from ..rules.state import SessionState
 from ..rules.turns import Resume, Send, Tick
 from ..values import events as ev
 from ..values.errors import KeyConflict
+from .billing import MINUTE
 from .job import JobServices
 from .mail import Ending, Inspect, Reload, SignalWanted
 from .outbox import Outbox
@@ -76,7 +79,8 @@ class SessionActor(VirtualActor):
         self._resumed = False
         self._sync_before_jobs = False
         self._timer: asyncio.TimerHandle | None = None
-        self._screening = asyncio.Lock() if "on_input" in services.hooks.points else None
+        is_screened = "on_input" in services.hooks.points or tenant_of(session_id)
+        self._screening = asyncio.Lock() if is_screened else None
         outbox.on_failure = self._roll_back
 
     def on_start(self) -> None:
@@ -147,7 +151,9 @@ class SessionActor(VirtualActor):
                 self._services.admission.require_room(state, options)
             if turn and send.input.when_busy == "steer":
                 left = turn.options.narrowed(
-                    options, self._settings.workspace, bound.agent.max_steps
+                    options,
+                    self._settings.workspace_of(state.listing.tenant),
+                    bound.agent.max_steps,
                 )
                 send = send if left == turn.options else Send(replace(send.input, narrowed=left))
         turn_id = str(self._decide(state, send)[0].turn_id)
@@ -184,8 +190,8 @@ class SessionActor(VirtualActor):
         """`events`, if given, are all that has happened since the last time."""
         if (state := self._state) is None:
             return
-        may_wait = self._settings.working and not self._jobs.has_step(state)
-        if may_wait and (command := self._services.admission.review(state)):
+        review = self._services.admission.review
+        if self._settings.working and (command := review(state, self._jobs.has_step(state))):
             self._decide(state, command)
             return
         unsynced = self._sync_before_jobs and self.outbox.pending > 0
@@ -227,8 +233,7 @@ class SessionActor(VirtualActor):
         while self._state is None:
             try:
                 state = await self._loader.load(self._store.journal_of(self._id), self._id)
-                if ancestors := state.listing.ancestors:
-                    state.inherited = await self._store.inherited_metadata(self._id, ancestors)
+                await self._read_surroundings(state)
             except JournalError:
                 self._tick_after(_RETRY_SECONDS)
                 raise
@@ -240,6 +245,15 @@ class SessionActor(VirtualActor):
             self._save_snapshot(state)
             self._update_jobs()
         return self._state
+
+    async def _read_surroundings(self, state: SessionState) -> None:
+        row, services = state.listing, self._services
+        if row.ancestors:
+            state.inherited = await self._store.inherited_metadata(self._id, row.ancestors)
+        elif row.tenant and (row.running or row.queued or row.timers):
+            with suppress(RuntimeStopped, SessionDamaged):  # its next request will say so
+                quota = await services.billing.quota(row.tenant)
+                services.admission.set_room(row.tenant, quota.turns_at_once)
 
     async def _was_mended(self) -> bool:
         if not (self._state and self._state.listing.damage):
@@ -309,7 +323,12 @@ class SessionActor(VirtualActor):
     def has_turn_to_pause(self) -> bool:
         if (state := self._state) is None or not (state.listing.working and self._resumed):
             return False
-        return not state.listing.model_wait and self._agents.find(state.agent) is not None
+        return not state.listing.admission and self._agents.find(state.agent) is not None
+
+    def charge_unfinished(self) -> None:
+        """Charge the tenant for the requests that a stop is about to cut off."""
+        for job in self._jobs.steps():
+            job.charge_unfinished()
 
     def busy(self, tools_only: bool) -> bool:
         return self.outbox.pending > 0 or self._jobs.busy(tools_only)
@@ -317,6 +336,9 @@ class SessionActor(VirtualActor):
     def can_sleep(self) -> bool:
         if self.outbox.pending or self._jobs.holding or self.has_turn_to_pause:
             return False
+        sent = self._state and self._state.recent_inputs
+        if sent and self._settings.accepting and sent[-1] > self._settings.clock() - MINUTE:
+            return False  # a ledger would forget them
         return self._state is not None or self._timer is None
 
     def on_cut_off(self) -> None:
@@ -333,6 +355,8 @@ class SessionActor(VirtualActor):
 def _key_of(message: object) -> str | None:
     if type(message) is Send:
         return message.input.key
+    if type(message) is AddCharge:
+        return message.charge.key if message.again else None
     return message.signal.index_key if type(message) is Signal else None
 
 

@@ -1,4 +1,4 @@
-"""Lets a step start only when its model has a slot for it. Until then the session can sleep.
+"""Lets a step start only when its tenant has room and its model a slot. Until then it can sleep.
 
 A turn that waits is paused in the journal, and all that is in memory is its `Slot`. When that is
 granted, the session is woken, stores that the turn goes on, and starts the step. So a crash is
@@ -6,6 +6,7 @@ never held against a turn that only waited, and after a restart each joins the q
 """
 
 import asyncio
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -15,8 +16,9 @@ from greenroom.kernel import MailboxFull
 from ..ports.capacity import Capacity, Slot
 from ..ports.model import Model
 from ..rules.decision import Command
-from ..rules.state import SessionState
-from ..rules.turns import Admit, AwaitModel
+from ..rules.state import RunningTurn, SessionState
+from ..rules.turns import Admit, AwaitAdmission
+from ..values.events import TurnPaused
 from ..values.fair_queue import Place
 from ..values.options import TurnOptions
 from .agents import AgentRegistry
@@ -24,7 +26,7 @@ from .agents import AgentRegistry
 
 def place_of(state: SessionState) -> Place:
     row, has_steps = state.listing, bool(state.turn and state.turn.steps)
-    return Place(None, row.root, has_steps or bool(row.ancestors), has_steps)
+    return Place(row.tenant, row.root, has_steps or bool(row.ancestors), has_steps)
 
 
 class Admission:
@@ -35,46 +37,84 @@ class Admission:
         self._wake = wake
         self._slots: dict[str, tuple[str, Slot]] = {}
         """By session: the message that the step follows, and its slot."""
+        self._rooms: dict[str, Capacity] = {}
+        """By tenant, for those that have `turns_at_once`."""
+        self._turns: dict[str, tuple[str, Slot]] = {}
+        """By root session: its turn, and that turn's place in its tenant's room."""
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return len(self._slots) + len(self._turns)
+
+    def set_room(self, tenant: str, turns_at_once: int | None) -> None:
+        if room := self._rooms.get(tenant):
+            room.resize(turns_at_once or sys.maxsize)
+        if turns_at_once is None:
+            self._rooms.pop(tenant, None)
+        elif room is None:
+            self._rooms[tenant] = Capacity(turns_at_once)
 
     def require_room(self, state: SessionState, options: TurnOptions) -> None:
-        """Refuse new input for a model that has too long a queue."""
-        model = self._model(state, options)
-        if model is None or (capacity := model.capacity) is None:
-            return
-        if capacity.waiting(place_of(state).tenant) >= capacity.max_waiting:
-            raise MailboxFull(
-                f"{capacity.max_waiting:,} turns are waiting for {model.name}; try again later"
-            )
+        """Refuse new input that would join too long a queue."""
+        tenant, model = state.listing.tenant, self.model_of(state, options)
+        for capacity in (model and model.capacity, self._rooms.get(tenant or "")):
+            if capacity and capacity.waiting(tenant) >= capacity.max_waiting:
+                raise MailboxFull(f"{capacity.max_waiting:,} turns are waiting; try again later")
 
-    def review(self, state: SessionState) -> Command | None:
-        """For a session with no step running: claim or give up a slot, and say what to store."""
+    def review(self, state: SessionState, has_step: bool) -> Command | None:
+        """Claim or give up slots to suit the state, and say what to store of that.
+
+        Args:
+            has_step: The step that the turn is at has been started.
+        """
         row, turn = state.listing, state.turn
-        if turn is None or turn.calls or row.damage or row.quarantined:
-            self.withdraw(row.id)
+        if row.damage or row.quarantined or not row.working:
+            turn = None
+        if self._turns and self._turns.get(row.id, ("",))[0] != (turn and turn.id):
+            _release(self._turns, row.id)
+        if has_step:
             return None
-        model = self._model(state, turn.options)
-        if model is None or model.capacity is None:
-            self.withdraw(row.id)
-            return Admit() if row.model_wait else None
-        after, slot = self._slots.get(row.id, ("", None))
-        if not (slot and after == turn.after and slot.capacity is model.capacity):
-            model.capacity.has_answered |= turn.held_since is not None  # before a restart
-            slot = self.join(state, model.capacity)
-        if slot.granted:
-            return Admit() if row.model_wait else None
-        return None if turn.paused else AwaitModel(turn.after, model.name, model.capacity.problem)
+        if turn is None or turn.calls:
+            _release(self._slots, row.id)
+            return None
+        paused = self._claim_room(state, turn) or self._claim_slot(state, turn)
+        if paused is None:
+            return Admit() if row.admission else None
+        is_stored = row.admission and row.admission.kind == paused.waits_for
+        return None if is_stored else AwaitAdmission(turn.after, paused)
+
+    def _claim_room(self, state: SessionState, turn: RunningTurn) -> TurnPaused | None:
+        row = state.listing
+        if not (row.tenant and (room := self._rooms.get(row.tenant))) or row.ancestors:
+            return None
+        if row.id not in self._turns:
+            self._turns[row.id] = turn.id, self._join(state, room)
+        return None if self._turns[row.id][1].granted else TurnPaused("quota", "turns_at_once")
+
+    def _claim_slot(self, state: SessionState, turn: RunningTurn) -> TurnPaused | None:
+        model = self.model_of(state, turn.options)
+        if model is None or (capacity := model.capacity) is None:
+            _release(self._slots, state.listing.id)
+            return None
+        after, slot = self._slots.get(state.listing.id, ("", None))
+        if not (slot and after == turn.after and slot.capacity is capacity):
+            capacity.has_answered |= turn.held_since is not None  # before a restart
+            slot = self.join(state, capacity)
+        return None if slot.granted else TurnPaused("model", model.name, capacity.problem)
 
     def join(self, state: SessionState, capacity: Capacity, after: float = 0) -> Slot:
+        """Queue the turn's next step for a model's slot, now or after some seconds."""
         assert state.turn is not None
-        self.withdraw(session_id := state.listing.id)
+        _release(self._slots, state.listing.id)
+        slot = self._join(state, capacity, after)
+        self._slots[state.listing.id] = state.turn.after, slot
+        return slot
+
+    def _join(self, state: SessionState, capacity: Capacity, after: float = 0) -> Slot:
         slot = Slot(capacity, place_of(state))
-        self._slots[session_id] = state.turn.after, slot
         slot.join(after)
         if not slot.granted:
-            slot.on_grant = partial(asyncio.get_running_loop().call_soon, self._wake, session_id)
+            soon = asyncio.get_running_loop().call_soon
+            slot.on_grant = partial(soon, self._wake, state.listing.id)
         return slot
 
     def take(self, session_id: str) -> Slot | None:
@@ -82,15 +122,18 @@ class Admission:
         return self._slots.pop(session_id, ("", None))[1]
 
     def withdraw(self, session_id: str) -> None:
-        if slot := self.take(session_id):
-            slot.release()
+        _release(self._slots, session_id)
+        _release(self._turns, session_id)
 
     def close(self) -> None:
         # Those that wait go first, or each would be granted the slot of the one before.
-        for session_id in sorted(self._slots, key=lambda each: self._slots[each][1].granted):
-            self.withdraw(session_id)
+        claims = [slot for _, slot in (*self._slots.values(), *self._turns.values())]
+        for slot in sorted(claims, key=lambda slot: slot.granted):
+            slot.release()
+        self._slots.clear()
+        self._turns.clear()
 
-    def _model(self, state: SessionState, options: TurnOptions) -> Model | None:
+    def model_of(self, state: SessionState, options: TurnOptions) -> Model | None:
         bound = self._agents.find(state.agent)
         if not (bound and bound.loop.waits_for_model):
             return None
@@ -98,3 +141,8 @@ class Admission:
             return self._agents.model_for(bound.agent, state.listing.models, options.model)
         except GreenroomError:  # the step will say so
             return None
+
+
+def _release(claims: dict[str, tuple[str, Slot]], session_id: str) -> None:
+    if claim := claims.pop(session_id, None):
+        claim[1].release()

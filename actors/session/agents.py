@@ -86,7 +86,7 @@ class AgentRegistry:
         self.default = next(iter(self._agents), "default")
         for agent in [agent for agent in self._agents.values() if agent.auto_title]:
             titler = (agent.loop or default_loop).title_agent(agent)
-            self._add(replace(titler, name=ids.title_id(agent.name)))
+            self._add(replace(titler, name=ids.title_agent(agent.name)))
         self._bound = {name: self._prepare(agent) for name, agent in self._agents.items()}
 
     def __iter__(self) -> Iterator[BoundAgent]:
@@ -163,6 +163,9 @@ class AgentRegistry:
         except Exception as error:
             log.error("model has no price", model=model.name, **failure_fields(error))
         return usage
+
+    async def has_price(self, model: Model) -> bool | None:
+        return model.name in self._prices or await model.has_price()
 
     def _by_name(self, kind: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}

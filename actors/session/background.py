@@ -15,6 +15,7 @@ from ..values import events as ev
 from ..values import ids
 from ..values.options import TurnOptions
 from ..values.records import TurnResult
+from ..values.showing import shown
 from .job import Job
 
 _RETRY_SECONDS = 30.0
@@ -77,7 +78,7 @@ class WriteTitle(Job):
     async def run(self) -> Command | None:
         row, options = self.state.listing, TurnOptions(model=self.state.listing.models.get("small"))
         opening = next((each.text for each in self.state.context if each.role == "user"), "")
-        child, agent = ids.title_id(row.id), ids.title_id(row.agent)
+        child, agent = ids.title_id(row.id), ids.title_agent(row.agent)
         await self.outbox.settled()
         with suppress(GreenroomError):  # a session can do without a title
             task = opening[:_TITLE_SOURCE]
@@ -105,4 +106,5 @@ class RunHooks(Job):
             details: dict[str, Any] = {"turn_id": event.turn_id, "_key": self.new_key()}
             if isinstance(event.data, TurnResult):
                 details["turn_metadata"] = isolated(event.data.metadata)
-            await self.services.hooks.notify(event, self.context(**details))
+            seen = shown(event) if self.state.listing.tenant else event
+            await self.services.hooks.notify(seen, self.context(**details))

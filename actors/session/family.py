@@ -10,11 +10,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from greenroom.bus import GreenroomError, InvalidArgument, RuntimeStopped
+from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import LimitExceeded, SessionDamaged, SessionExists, SessionNotFound
 
 from ..rules import record, runs, turns
 from ..rules.listing import Listing
 from ..values import events as ev
+from ..values import ids
 from ..values.options import TurnOptions
 from ..values.records import TurnResult
 from .mail import Mail
@@ -38,6 +40,11 @@ class Family:
         parent: str | None = None,
         history: Sequence[object] = (),
     ) -> None:
+        if tenant := tenant_of(session_id):
+            created = replace(created, tenant=tenant)
+            if parent is None:
+                await self.open_ledger(tenant)
+                parent = ids.ledger_id(tenant) if created.hidden else None
         if parent is not None:
             above = await self._store.listing(parent)
             if len(above.ancestors) >= self._deepest:
@@ -48,6 +55,12 @@ class Family:
                 created, ancestors=(*above.ancestors, parent), incognito=above.incognito
             )
         await self._mail.ask(session_id, record.Create(created, history))
+
+    async def open_ledger(self, tenant: str) -> None:
+        ledger, created = ids.ledger_id(tenant), ev.SessionCreated("", hidden=True, tenant=tenant)
+        if await self._store.journal.entry(ledger) is None:
+            with suppress(SessionExists):
+                await self._mail.ask(ledger, record.Create(created))
 
     async def run_task(
         self, parent: str, child: str, agent: str, text: str, options: TurnOptions

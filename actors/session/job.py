@@ -21,6 +21,7 @@ from ..values import events as ev
 from ..values.options import NO_OPTIONS
 from .admission import Admission
 from .agents import AgentRegistry
+from .billing import Billing
 from .family import Family
 from .outbox import Outbox
 from .settings import Settings
@@ -35,6 +36,7 @@ class JobServices(Struct, frozen=True):
     hooks: Hooks
     tools: ToolRunners
     admission: Admission
+    billing: Billing
     open_session: Callable[[str], SessionCalls]
 
 
@@ -88,7 +90,8 @@ class Job:
             session=self.services.open_session(row.id),
             session_metadata=read_only(inherited | row.metadata if inherited else row.metadata),
             incognito=row.incognito,
-            workspace=settings.workspace,
+            workspace=settings.workspace_of(row.tenant),
+            tenant=row.tenant,
             **known | details,
         )
 

@@ -40,6 +40,8 @@ async def _store(job: Job, command: Command) -> Any:
 
 
 async def _screened_input(job: Job, text: str, **details: Any) -> str:
+    if "on_input" not in job.services.hooks.points:
+        return text
     context = job.context(_key=job.new_key(), **details)
     verdict = await job.services.hooks.on_text("on_input", text, context)
     if isinstance(verdict, Deny):
@@ -48,19 +50,24 @@ async def _screened_input(job: Job, text: str, **details: Any) -> str:
 
 
 class ScreenedSend(SlowRequest, frozen=True):
-    """Send what the `on_input` hooks leave of an input. `in_order` keeps inputs in their order."""
+    """Send what the `on_input` hooks leave of an input, if the tenant's quota allows it."""
 
     input: ev.InputAccepted
     in_order: asyncio.Lock
+    """Keeps a session's inputs in their order."""
 
     def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
         decision().require_open("send")
         return self._screen(job)
 
     async def _screen(self, job: Job) -> object:
-        given = self.input
+        given, services = self.input, job.services
         turn = {"turn_metadata": read_only(given.metadata), "options": given.options}
         async with self.in_order:
+            if tenant := job.state.listing.tenant:
+                model = services.admission.model_of(job.state, given.options)
+                quota = await services.billing.allow(tenant, model, is_input=True)
+                services.admission.set_room(tenant, quota.turns_at_once)
             text = await _screened_input(job, given.text, turn_id=None, **turn)
             if not (text or given.images):
                 raise InputDenied("the input was denied: a hook left nothing of it")
@@ -110,8 +117,7 @@ class CheckedAnswer(SlowRequest, frozen=True):
 
     async def _check(self, job: Job, question: Question) -> None:
         answer, schema = self.answer, question.schema
-        is_chat = question.role == "chat" and isinstance(answer.value, str)
-        if is_chat and "on_input" in job.services.hooks.points:
+        if question.role == "chat" and isinstance(answer.value, str):
             answer = replace(answer, value=await _screened_input(job, answer.value))
         try:
             if schema.keys() == {"type"} and (kind := _SIMPLE.get(str(schema["type"]))):

@@ -23,7 +23,7 @@ from ..rules.calls import FinishTool
 from ..rules.decision import Command, Draft, InFlight
 from ..rules.record import Compact
 from ..rules.state import OpenCall, RunningTurn, SessionState
-from ..rules.turns import AwaitModel
+from ..rules.turns import AwaitAdmission
 from ..values import events as ev
 from ..values.messages import Message
 from ..values.records import Approval
@@ -71,7 +71,7 @@ class Scheduler:
         if row.damage or row.quarantined:
             return wanted
         if turn and (bound := self.services.agents.find(state.agent)):
-            if not (turn.calls or row.model_wait or (turn.runs and turn.is_suspended(""))):
+            if not (turn.calls or row.admission or (turn.runs and turn.is_suspended(""))):
                 wanted[turn.after] = StepJob
             for call_id, call in turn.calls.items():
                 if not turn.is_blocked(call):
@@ -239,16 +239,18 @@ class Scheduler:
 
     def stop(self) -> None:
         self.stopped = True
-        for job in self._running.values():
-            if isinstance(job, StepJob):
-                job.release_slot()
+        for job in self.steps():
+            job.release_slot()
+
+    def steps(self) -> list[StepJob]:
+        return [job for job in self._running.values() if isinstance(job, StepJob)]
 
     def holds(self, report: "_Report") -> bool:
         return not self.stopped and self._held.get(report.job.key) is report
 
     def release(self, report: "_Report") -> None:
         del self._held[report.job.key]
-        if report.still_wanted or type(report.command) is AwaitModel:
+        if report.still_wanted or type(report.command) is AwaitAdmission:
             self._on_change()
 
     def in_flight(self, state: SessionState) -> InFlight:

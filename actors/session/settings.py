@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from greenroom.bus.retry import backoff
 from greenroom.kernel import JournalError, Limits, MailboxFull, Policy
+from greenroom.kernel.journal import short_hash
 
 T = TypeVar("T")
 
@@ -36,6 +37,13 @@ class Settings(Struct, kw_only=True):
     """Whether new input is taken."""
     working: bool = False
     """Whether sessions start new jobs."""
+
+    def workspace_of(self, tenant: str | None) -> Path:
+        if tenant is None:
+            return self.workspace
+        # Some file systems would take "Acme" and "acme" for one folder.
+        folder = tenant if tenant == tenant.lower() else f"{tenant}~{short_hash(tenant)}"
+        return self.workspace / "tenants" / folder
 
     def retry_delay(self, failures: int) -> float:
         return backoff(failures, _FIRST_RETRY, _LONGEST_RETRY, self.random)

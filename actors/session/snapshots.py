@@ -68,7 +68,8 @@ class StateLoader:
         if state.listing.seq < self.snapshot_due or state.listing.incognito:
             return None
         self._plan_snapshot(state)
-        return msgspec.json.encode(_Snapshot(_VERSION, self._window, state))
+        kept = msgspec.structs.replace(state, inherited={}, recent_inputs=None)
+        return msgspec.json.encode(_Snapshot(_VERSION, self._window, kept))
 
     def _plan_snapshot(self, state: SessionState) -> None:
         records = sum(len(run.records) for run in state.turn.runs.values()) if state.turn else 0

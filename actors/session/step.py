@@ -3,14 +3,17 @@
 Limits, usage and what can be stored are enforced here, so that they hold for every loop.
 """
 
+import asyncio
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 from typing import Any, Literal
 
 from greenroom.bus import GreenroomError, Log, failure_fields
 from greenroom.bus.retry import backoff
 from greenroom.kernel import well_formed
+from greenroom.kernel.journal import short_hash
 
 from ..ports.agent import Agent, Compaction, Reply
 from ..ports.capacity import Capacity, Slot, current
@@ -22,7 +25,7 @@ from ..rules import record, turns
 from ..rules.decision import Command, Draft
 from ..rules.state import RunningTurn, SessionState
 from ..values import events as ev
-from ..values.errors import TurnFailed
+from ..values.errors import QuotaExceeded, TurnFailed
 from ..values.history import last_rounds, paired, window
 from ..values.messages import (
     NO_USAGE,
@@ -36,6 +39,7 @@ from ..values.messages import (
     estimate_tokens,
 )
 from ..values.options import NO_OPTIONS, Budget
+from ..values.quotas import Charge
 from .admission import place_of
 from .answers import AnswerScreen, text_of
 from .job import Job
@@ -63,6 +67,8 @@ class StepJob(Job):
     """Set by the scheduler, if the step was admitted to its model. Its first request uses it."""
     _hold: tuple[Model, ModelUnavailable] | None = None
     _meters: tuple[Meter, ...] = ()
+    _charged: tuple[Meter, ...] = ()
+    _usage_at_start = 0
     _screen: AnswerScreen | None = None
     """Set if there are `on_output` hooks. No text is shown or kept until they pass it."""
 
@@ -113,6 +119,7 @@ class StepJob(Job):
         self._bound = bound = self.services.agents.get(state.agent)
         self.agent = agent = bound.agent
         self.history = state.history
+        self._usage_at_start = turn.usage.total_tokens if turn else 0
         if turn and "on_output" in self.services.hooks.points:
             self._screen = AnswerScreen(self.services.hooks, self.context(), agent)
         self.output_schema = bound.output_schema
@@ -141,6 +148,35 @@ class StepJob(Job):
                 unpriced = (self.state.listing.usage + unstored).cost is None
                 why = ", or cannot be kept because a price is unknown" if unpriced else ""
                 raise TurnFailed(f"the cost budget is spent{why}", "budget")
+
+    # The tenant's ledger
+
+    async def _check_quota(self, tenant: str, model: Model) -> None:
+        allow = partial(self.services.billing.allow, tenant, model)
+        try:
+            quota = await self.services.settings.retry_until_stored(allow)
+        except QuotaExceeded as error:
+            raise TurnFailed(str(error), "budget") from None
+        self.services.admission.set_room(tenant, quota.turns_at_once)
+
+    def _charge(self, tenant: str, meter: Meter) -> asyncio.Future[None] | None:
+        """A request that is made again, since a crash hid its answer, has the key of the first."""
+        if meter in self._charged or not (usage := meter.spent() + meter.retried):
+            return None
+        assert meter.model is not None
+        self._charged += (meter,)
+        turn, root = self.turn, short_hash(self.state.listing.root)
+        if turn and meter.answered and self.key:
+            key = f"{self.key}-{self._usage_at_start}-{len(self._charged)}"
+        else:
+            key = self.new_key()
+        charge = Charge(key, meter.model.name, usage, root)
+        return self.services.billing.charge(tenant, charge, bool(turn and turn.recovered))
+
+    def charge_unfinished(self) -> None:
+        if tenant := self.state.listing.tenant:
+            for meter in self._meters:
+                self._charge(tenant, meter)
 
     # The model's capacity
 
@@ -182,7 +218,7 @@ class StepJob(Job):
         since = self.turn and self.turn.held_since
         return (self.services.settings.clock() - since).total_seconds() if since else 0
 
-    def _held(self, model: Model, error: ModelUnavailable) -> turns.AwaitModel:
+    def _held(self, model: Model, error: ModelUnavailable) -> turns.AwaitAdmission:
         """The turn waits a while by itself too, in case only its own request is what fails."""
         self.show(ev.TurnReset())
         if capacity := self.model().capacity:
@@ -191,7 +227,8 @@ class StepJob(Job):
             self.services.admission.join(self.state, capacity, pause)
         draft = self.draft(())
         cost = Draft(other_usage=draft.usage + draft.other_usage)
-        return turns.AwaitModel(self.key, model.name, well_formed(str(error)), cost)
+        paused = ev.TurnPaused("model", model.name, well_formed(str(error)))
+        return turns.AwaitAdmission(self.key, paused, cost)
 
     # What the loop calls
 
@@ -222,6 +259,8 @@ class StepJob(Job):
     ) -> ModelReply:
         if self.agent.budget or self.options.budget:
             self._check_budgets()
+        if tenant := self.state.listing.tenant:
+            await self._check_quota(tenant, model)
         if "before_model" in self.services.hooks.points:
             context = self.context(_key=self.new_key())
             verdict = await self.services.hooks.before_model(request, context)
@@ -230,12 +269,16 @@ class StepJob(Job):
             request = verdict
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
-        if model.capacity:
-            reply = await self._generate_in_slot(model, model.capacity, request, meter)
-        else:
-            self.release_slot()
-            reply = await model.generate(request, meter)
-        meter.answered = True
+        try:
+            if model.capacity:
+                reply = await self._generate_in_slot(model, model.capacity, request, meter)
+            else:
+                self.release_slot()
+                reply = await model.generate(request, meter)
+            meter.answered = True
+        finally:
+            if tenant and (charged := self._charge(tenant, meter)) and not _is_cancelled():
+                await charged
         if self._screen and stream:
             return await self._screen.model_reply(reply, meter.shown().text)
         return reply
@@ -323,6 +366,10 @@ class StepJob(Job):
         text, draft = self.services.settings.limits.text(result.summary, "a summary"), self.draft()
         summary = Message("user", (Text(text),), model=draft.model, metadata={SUMMARY: True})
         return record.Compact(summary, result.through, draft.usage + draft.other_usage, turn_id)
+
+
+def _is_cancelled() -> bool:
+    return bool((task := asyncio.current_task()) and task.cancelling())
 
 
 def _draft_of(meters: Sequence[Meter], parts: tuple[Part, ...] | None) -> Draft:

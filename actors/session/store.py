@@ -54,8 +54,10 @@ class Store:
                 return
             query = replace(query, before=(rows[-1].updated_at, rows[-1].id))
 
-    async def search(self, text: str, limit: int) -> list[Listing]:
+    async def search(self, text: str, limit: int, tenant: str | None) -> list[Listing]:
         check_loop(self._settings.loop)
+        if tenant:
+            return await self.journal.search(text, limit, tenant=tenant)
         return await self.journal.search(text, limit)
 
     async def listing(self, session_id: str) -> Listing:

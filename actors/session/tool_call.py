@@ -238,7 +238,7 @@ class ToolCallJob(Job):
         self, tool: AgentTool, task: str, arguments: Any, agent: Agent
     ) -> CallResult | None:
         """A sub-agent takes no slot, or parents could hold them all while their children wait."""
-        child = ids.child_id(self._open.message_id, self.key)
+        child = ids.beside(self.session_id, ids.child_id(self.message_id, self.key))
         budgets = budgets_left(agent, self.state, self.turn)
         if not await self._start(tool, arguments, child):
             return None

@@ -1,7 +1,8 @@
 """A session as text: every stored event as JSONL, or the conversation as Markdown."""
 
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -20,14 +21,19 @@ from ..values.records import ExportFormat
 _LINE_BREAKS = "\x85\u2028\u2029"
 
 
-async def chunks(store: Store, session_id: str, format: ExportFormat) -> AsyncGenerator[str, None]:
+async def chunks(
+    store: Store,
+    session_id: str,
+    format: ExportFormat,
+    shown: Callable[[Any], Any] = lambda value: value,
+) -> AsyncGenerator[str, None]:
     """The session as it stood at the first chunk. A cut-off export always ends in an error."""
     row = await store.listing(session_id)
     render = _line if format == "jsonl" else _section
     if format == "markdown":
-        yield _heading(row)
+        yield _heading(row, shown(row.id))
     async for event in replay(store.journal_of(session_id), session_id):
-        if text := render(event):
+        if text := render(shown(event)):
             yield text
         if event.seq == row.seq and not row.damage:
             return
@@ -51,9 +57,9 @@ def _line(event: Event) -> str:
     return text + "\n"
 
 
-def _heading(row: Listing) -> str:
-    title = " ".join((row.title or row.id).split())
-    return f"# {title}\n\nSession `{row.id}`, begun {row.created_at:%Y-%m-%d %H:%M %Z}.\n"
+def _heading(row: Listing, session_id: str) -> str:
+    title = " ".join((row.title or session_id).split())
+    return f"# {title}\n\nSession `{session_id}`, begun {row.created_at:%Y-%m-%d %H:%M %Z}.\n"
 
 
 def _section(event: Event) -> str:

@@ -31,6 +31,15 @@ class InputDenied(GreenroomError):
     """An `on_input` hook denied the text, and nothing was stored."""
 
 
+class QuotaExceeded(GreenroomError):
+    """The tenant has reached a limit of its quota, and nothing was stored."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds until there is room again, or None if only a new quota makes room."""
+
+
 class AgentNotFound(GreenroomError):
     """The runtime has no agent of this name."""
 

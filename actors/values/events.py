@@ -16,6 +16,7 @@ from greenroom.kernel.journal import Deleted as Deleted
 
 from .messages import NO_USAGE, Image, Message, Outcome, ToolCall, Usage
 from .options import NO_OPTIONS, TurnOptions, WhenBusy
+from .quotas import Charge, Quota
 from .records import Approval, Closing, MemoryEntry, Question, Restoration, Todo, TurnResult
 from .records import StepRef as StepRef
 
@@ -41,6 +42,11 @@ class SessionCreated(Fact, frozen=True):
     incognito: bool = False
     hidden: bool = False
     forked_from: str | None = None
+    tenant: str | None = None
+
+    @property
+    def needs_version_2(self) -> bool:
+        return self.tenant is not None
 
 
 class ChildTotal(Struct, frozen=True, gc=False):
@@ -134,10 +140,12 @@ class TurnStarted(Fact, frozen=True):
 
 
 class TurnPaused(Fact, frozen=True):
-    """The turn waits for `model`, or without one, the runtime has stopped in good order."""
+    """The turn waits to be admitted, or else the runtime has stopped in good order."""
 
     topic = "turn.paused"
-    model: str | None = None
+    waits_for: Literal["model", "quota"] | None = None
+    name: str = ""
+    """The model's, or `turns_at_once`."""
     error: str | None = None
     """Why the model is unavailable."""
 
@@ -146,7 +154,7 @@ class TurnResumed(Fact, frozen=True):
     topic = "turn.resumed"
     after_crash: bool
     admitted: bool = False
-    """It had waited for a model."""
+    """It had waited for a model, or for room in its quota."""
 
 
 class ToolStarted(Fact, frozen=True):
@@ -366,6 +374,7 @@ def _topics(*bases: type) -> dict[str, type]:
 
 LIVE = _topics(Live, Restarted)
 STORED = _topics(
-    Fact, Message, Approval, Question, Closing, MemoryEntry, Restoration, TurnResult, Deleted
+    *(Fact, Message, Approval, Question, Closing, MemoryEntry, Restoration, TurnResult, Deleted),
+    *(Quota, Charge),
 )
 TOPIC_OF = {kind: topic for topic, kind in (STORED | LIVE).items()}

@@ -6,11 +6,13 @@ The id of a turn or a message holds the `seq` at which it was stored, so it is f
 import re
 
 from greenroom.bus import InvalidArgument
+from greenroom.bus.tenancy import LONGEST_PREFIX, qualified, split, tenant_of
 from greenroom.kernel import well_formed
 
 _SEPARATOR = "$$"
 _TITLE = "title-"
 _MAX_LENGTH = 256
+_LONGEST_DERIVED = LONGEST_PREFIX + len(_TITLE) + _MAX_LENGTH
 _STAMPED = re.compile(r"[a-z]([1-9][0-9]{0,17})-[0-9a-f]+")
 
 
@@ -30,7 +32,7 @@ def child_id(message_id: str, call_id: str) -> str:
 
 def parse_child_id(session_id: str) -> tuple[str, str] | None:
     """The message id and call id in a sub-agent's session id, or None for any other id."""
-    message_id, _, call_id = session_id.partition(_SEPARATOR)
+    message_id, _, call_id = split(session_id)[1].partition(_SEPARATOR)
     if message_id and call_id and _SEPARATOR not in call_id and not message_id.startswith(_TITLE):
         return message_id, call_id
     return None
@@ -43,17 +45,38 @@ def is_child_id(session_id: str) -> bool:
 
 def title_id(parent_id: str) -> str:
     """The id of the session in which a title for `parent_id` is written."""
-    return _TITLE + parent_id
+    tenant, name = split(parent_id)
+    return qualified(tenant, _TITLE + name)
+
+
+def title_agent(agent: str) -> str:
+    """The name of the agent that writes titles for `agent`."""
+    return _TITLE + agent
+
+
+def beside(session_id: str, name: str) -> str:
+    """The stored id for `name` in the tenant of another session."""
+    return qualified(tenant_of(session_id), name)
+
+
+def ledger_id(tenant: str) -> str:
+    """The id of the hidden session that holds a tenant's quota and charges.
+
+    It is also the parent of the tenant's other hidden sessions, which are so deleted with it.
+    """
+    return qualified(tenant, _SEPARATOR)
 
 
 def shared_id(name: str) -> str:
     """The id of the hidden session that holds a shared memory namespace."""
-    return _SEPARATOR + check_id(name)
+    if len(check_id(name)) > _MAX_LENGTH + len(_TITLE):
+        raise InvalidArgument(f"a namespace's name is 1 to 256 characters; got {len(name)}")
+    return _SEPARATOR + name
 
 
 def check_id(session_id: object) -> str:
     """Refuse what cannot name any session, derived ones included."""
-    if not isinstance(session_id, str) or not 0 < len(session_id) <= _MAX_LENGTH + len(_TITLE):
+    if not isinstance(session_id, str) or not 0 < len(session_id) <= _LONGEST_DERIVED:
         raise InvalidArgument(f"a session id is 1 to 256 characters; got {session_id!r:.80}")
     if session_id != well_formed(session_id):
         raise InvalidArgument(f"session id {session_id!r} holds half a surrogate pair")

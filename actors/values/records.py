@@ -71,12 +71,12 @@ class Question(Struct, frozen=True):
 class Wait(Struct, frozen=True, gc=False, omit_defaults=True):
     """Something that a turn is waiting for."""
 
-    kind: Literal["approval", "question", "signal", "sleep", "model"]
+    kind: Literal["approval", "question", "signal", "sleep", "model", "quota"]
     name: str = ""
-    """The call's id, the question's id, or the name of the signal or the model."""
+    """The call's id, the question's id, or the name of the signal, the model or the limit."""
     until: datetime | None = None
     since: datetime | None = None
-    """Set for a model."""
+    """Set for a model or a quota."""
     error: str | None = None
     """The last error of a model that is unavailable. Without one, all its slots are in use."""
 
@@ -136,6 +136,7 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     seq: int
     """Of its last event."""
     waiting_for: tuple[Wait, ...] = ()
+    tenant: str | None = None
 
     @property
     def prompt_tokens(self) -> int:

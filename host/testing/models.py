@@ -45,6 +45,9 @@ class FunctionModel(Model):
         self._fn = fn
         self._usage = usage
 
+    async def has_price(self) -> bool | None:
+        return False if self._usage and self._usage.cost is None else None
+
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         messages = request.messages
         if request.instructions:

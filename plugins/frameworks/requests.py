@@ -49,6 +49,9 @@ class RequestModel(Model):
         if self._stream:
             self._stream.reset()
 
+    async def has_price(self) -> bool | None:
+        return await self._price.is_known()
+
     def price(self, usage: Usage) -> float | None:
         return self._price.price(usage)
 

@@ -30,6 +30,13 @@ class PriceEntry:
         if self._may_be_listed and not _table().done():
             await asyncio.shield(asyncio.wrap_future(_table()))
 
+    async def is_known(self) -> bool | None:
+        """None for a server that is in no table, but may report each request's cost itself."""
+        await self.loaded()
+        if self.price(Usage(1, 1)) is not None:
+            return True
+        return None if self._may_be_listed and self._entry is None else False
+
     def context_window(self) -> int | None:
         return self._entry[1].context_window if self._entry else None
 

@@ -93,6 +93,9 @@ class RemoteModel(Model):
     def price(self, usage: Usage) -> float | None:
         return self._price_entry.price(usage)
 
+    async def has_price(self) -> bool | None:
+        return await self._price_entry.is_known()
+
     async def _ask(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         quirks = self._known_quirks
         body = self._encode(request, quirks)

@@ -12,8 +12,8 @@ const NOTES = {
   "session.quarantined": ({ reason }) => [`Quarantined: ${reason}`, "bad"],
   "session.unquarantined": () => ["Released from quarantine"],
   "journal.lost": () => ["A damaged record was lost here", "bad"],
-  "turn.paused": ({ model, error }) =>
-    model == null ? ["The server stopped during this turn"] : error && [`Held: ${error}`, "warn"],
+  "turn.paused": ({ waits_for, error }) =>
+    waits_for ? error && [`Held: ${error}`, "warn"] : ["The server stopped during this turn"],
   "turn.resumed": ({ after_crash, admitted }) =>
     !admitted && (after_crash ? ["Resumed after a crash", "warn"] : ["Resumed"]),
   "step.waiting": ({ signal, expires_at }) => [waitText(signal, expires_at)],

@@ -19,6 +19,7 @@ const WAITS = {
   signal: ["Waiting for a signal", "plain"],
   sleep: ["Sleeping", "plain"],
   model: ["Waiting for the model", "warn"],
+  quota: ["Waiting for room", "plain"],
 };
 
 export const badge = (label, tone) => h("span.state", { "data-tone": tone }, label);
