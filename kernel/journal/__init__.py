@@ -17,6 +17,7 @@ from .port import (
     short_hash,
 )
 from .record import BadRecord, Codec, NewerFormat
+from .terms import indexed_words, wanted_words
 
 __all__ = [
     "AT_ONCE",
@@ -37,8 +38,10 @@ __all__ = [
     "Report",
     "View",
     "check",
+    "indexed_words",
     "partition_of",
     "repair",
     "replay",
     "short_hash",
+    "wanted_words",
 ]

@@ -2,12 +2,11 @@
 
 import asyncio
 import heapq
-import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from datetime import datetime
-from typing import Generic
+from typing import Any, Generic
 
 import msgspec
 
@@ -16,8 +15,7 @@ from greenroom.bus.copying import isolated
 
 from ..errors import JournalError, LimitExceeded, SessionExists, SessionNotFound
 from .port import DELETED, PARTITIONS, Deleted, E, Query, View, partition_of
-
-_WORD = re.compile(r"[^\W_]+")
+from .terms import indexed_words, wanted_words
 
 
 class _Session(Generic[E]):
@@ -27,6 +25,15 @@ class _Session(Generic[E]):
         self.keys: dict[str, int] = {}
         self.snapshot: bytes | None = None
         self.size = 0
+        self._words: set[bytes] = set()
+        self._worded = 0
+
+    def words(self, view: View[E]) -> set[bytes]:
+        """Gathered when a search asks, since most of these sessions are never searched."""
+        texts = filter(None, map(view.text, self.events[self._worded :]))
+        self._words |= indexed_words(" ".join(texts))
+        self._worded = len(self.events)
+        return self._words
 
 
 class MemoryJournal(Generic[E]):
@@ -38,6 +45,8 @@ class MemoryJournal(Generic[E]):
         self._capacity = capacity
         self._size = 0
         self._sessions: dict[str, _Session[E]] = {}
+        self._groups: dict[Hashable, set[str]] = {}
+        """The ids of the sessions under each of their `_labels`."""
         self._feed: list[Placed] = []
         self._position = 0
         self._cursors: dict[str, Cursor] = {}
@@ -80,6 +89,10 @@ class MemoryJournal(Generic[E]):
         if entry.parent is not None and entry.parent not in self._sessions:
             raise SessionNotFound.named(entry.parent)
         session.size += self._reserve(events)
+        if first.seq == 1 or entry.metadata is not session.entry.metadata:
+            self._ungroup(session.entry)
+            for label in _labels(entry.tenant, entry.metadata):
+                self._groups.setdefault(label, set()).add(session_id)
         session.entry = entry
         self._sessions[session_id] = session
         for event in events:
@@ -87,6 +100,13 @@ class MemoryJournal(Generic[E]):
             if (key := view.key(event)) is not None:
                 session.keys[key] = len(session.events)
             self._place(entry, event)
+
+    def _ungroup(self, entry: E) -> None:
+        for label in _labels(entry.tenant, entry.metadata):
+            if group := self._groups.get(label):
+                group.discard(entry.id)
+                if not group:
+                    del self._groups[label]
 
     def _reserve(self, events: Sequence[Event]) -> int:
         if self._capacity is None:
@@ -120,16 +140,20 @@ class MemoryJournal(Generic[E]):
         return copy(session.entry) if session else None
 
     async def entries(self, query: Query) -> list[E]:
-        return _latest((s.entry for s in self._all() if query.matches(s.entry)), query.limit)
+        return _latest((session.entry for session in self._matching(query)), query.limit)
 
-    async def search(self, text: str, limit: int) -> list[E]:
-        def holds_all(session: _Session[E]) -> bool:
-            texts = filter(None, map(self._view.text, session.events))
-            return wanted <= set(_WORD.findall(" ".join(texts).casefold()))
+    async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
+        wanted, visible = wanted_words(text), self._matching(Query(tenant=tenant))
+        return _latest(
+            (s.entry for s in visible if wanted and wanted <= s.words(self._view)), limit
+        )
 
-        wanted = set(_WORD.findall(text.casefold()))
-        visible = (s for s in self._all() if wanted and not s.entry.hidden)
-        return _latest((s.entry for s in visible if holds_all(s)), limit)
+    def _matching(self, query: Query) -> Iterable[_Session[E]]:
+        sessions = self._all()
+        if labels := _labels(query.tenant, query.metadata):
+            smallest = min((self._groups.get(label, ()) for label in labels), key=len)
+            sessions = (self._sessions[session_id] for session_id in smallest)
+        return (session for session in sessions if query.matches(session.entry))
 
     async def find(self, session_id: str, key: str) -> int | None:
         session = self._get(session_id)
@@ -158,6 +182,7 @@ class MemoryJournal(Generic[E]):
         tombstones = []
         for gone, session in tree.items():
             del self._sessions[gone]
+            self._ungroup(session.entry)
             self._size -= session.size
             tombstones.append(Event(DELETED, gone, None, session.entry.seq + 1, at, Deleted()))
             self._place(session.entry, tombstones[-1])
@@ -202,6 +227,14 @@ class MemoryJournal(Generic[E]):
     def _check_open(self) -> None:
         if self._closed:
             raise RuntimeStopped("the store is closed")
+
+
+def _labels(tenant: str | None, metadata: Mapping[str, Any]) -> list[Hashable]:
+    """What sessions are grouped by. A list or a map as a value is grouped by its key alone."""
+    labels: list[Hashable] = [] if tenant is None else [tenant]
+    for key, value in metadata.items():
+        labels.append((key, value if isinstance(value, (str, int, float)) else None))
+    return labels
 
 
 def _latest(entries: Iterable[E], limit: int) -> list[E]:

@@ -57,6 +57,8 @@ class Entry(Struct, kw_only=True):
     wake_at: datetime | None = None
     damage: str | None = None
     """Set by the store, never by the view: where the session's records are damaged."""
+    tenant: str | None = None
+    """Whose session it is. The first event sets it for good."""
 
     @property
     def parent(self) -> str | None:
@@ -108,12 +110,15 @@ class Query(Struct, frozen=True, kw_only=True):
     """The start of the id, or of its `short_hash`."""
     before: tuple[datetime, str] | None = None
     limit: int = 100
+    tenant: str | None = None
+    """Only this tenant's sessions. None is no filter."""
 
     def matches(self, entry: Entry) -> bool:
         prefix = self.prefix
         return not (
             entry.hidden
             or (self.top_level and entry.ancestors)
+            or self.tenant not in (None, entry.tenant)
             or self.parent not in (None, entry.parent)
             or self.root not in (None, entry.root)
             or self.archived not in (None, entry.archived)
@@ -173,10 +178,12 @@ class Journal(Feed, Protocol[E]):
 
     async def entries(self, query: Query) -> list[E]: ...
 
-    async def search(self, text: str, limit: int) -> list[E]:
-        """The sessions that hold every word of `text`, in any case, last updated first.
+    async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
+        """The sessions that hold every word of `text`, last updated first.
 
-        A word is a run of letters and digits. Any text is valid; one without words finds nothing.
+        `wanted_words` and `indexed_words` say what a word is. Any text is valid; one without words
+        finds nothing. With `tenant`, only that tenant's sessions are searched. Callers pass it only
+        if there is one, so a store that serves no tenants need not take it.
         """
 
     async def find(self, session_id: str, key: str) -> int | None:

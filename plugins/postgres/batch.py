@@ -48,7 +48,7 @@ class Batch(Generic[E]):
         if (partition := partition_of(entry.root)) not in self._owned:
             raise not_ours(session_id)
         self.events += [
-            rows.event_row(view, event, partition, position, line)
+            rows.event_row(view, event, entry.tenant, partition, position, line)
             for (position, event), line in zip(placed, lines, strict=True)
         ]
         self.position, self.entries[session_id] = last, entry

@@ -12,13 +12,14 @@ import msgspec
 
 from greenroom.bus import Cursor, Event, InvalidArgument, Placed, RuntimeStopped
 from greenroom.kernel import JournalError, SessionDamaged
-from greenroom.kernel.journal import PARTITIONS, BadRecord, Codec, Query, View
+from greenroom.kernel.journal import PARTITIONS, BadRecord, Codec, Query, View, wanted_words
 
 from . import rows, schema
 from .batch import E
 from .commit import Committer
 from .database import FAILURES, Database
 from .lease import Lease
+from .reindex import reindex
 from .rows import raw
 
 _PAGE_BYTES = 4 << 20
@@ -39,6 +40,13 @@ _SEARCH = """
 select entry from sessions where not hidden and id in (
     select session from unnest($1::text[]) word, lateral (
         select distinct session from events where words @> array[word collate "C"]
+    ) holders group by session having count(*) = cardinality($1)
+) order by updated_at desc, id desc limit $2
+"""
+_SEARCH_A_TENANT = """
+select entry from sessions where not hidden and tenant = $3 and id in (
+    select session from unnest($1::text[]) word, lateral (
+        select distinct session from events where words @> array[word collate "C", $4]
     ) holders group by session having count(*) = cardinality($1)
 ) order by updated_at desc, id desc limit $2
 """
@@ -126,6 +134,7 @@ class PostgresJournal(Generic[E]):
             await self._find_store()
             await database.open()
             if self._owned:
+                await reindex(database, self._view, self._owned)
                 position = await self._lease.take()
                 self._committer = Committer(
                     database, self._lease, self._view, position, self._synced
@@ -265,6 +274,8 @@ class PostgresJournal(Generic[E]):
             conditions.append(condition.format(*(f"${number}" for number in numbers)))
             arguments.extend(values)
 
+        if query.tenant is not None:
+            require("tenant = {}", rows.tenant_key(query.tenant))
         if query.top_level:
             require("parent is null")
         if query.parent is not None:
@@ -288,8 +299,12 @@ class PostgresJournal(Generic[E]):
             query.limit,
         )
 
-    async def search(self, text: str, limit: int) -> list[E]:
-        return await self._entries(_SEARCH, rows.words_of(text), limit)
+    async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
+        words = [word.decode() for word in wanted_words(text)]
+        if tenant is None:
+            return await self._entries(_SEARCH, words, limit)
+        marks = rows.tenant_key(tenant), rows.tenant_word(tenant)
+        return await self._entries(_SEARCH_A_TENANT, words, limit, *marks)
 
     async def _entries(self, statement: str, *arguments: object) -> list[E]:
         found = await self._fetch(statement, *arguments)

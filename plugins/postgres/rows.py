@@ -8,14 +8,15 @@ from typing import Any
 import msgspec
 
 from greenroom.bus import Event
-from greenroom.kernel.journal import Entry, View, partition_of, short_hash
+from greenroom.kernel.journal import Entry, View, indexed_words, partition_of, short_hash
+from greenroom.kernel.journal.terms import metadata_digests
 
 Row = tuple[Any, ...]
 
-_WORD = re.compile(r"[^\W_]+")
-_LONGEST_WORD = 64  # an index entry has a bounded size, so a longer word is known by its digest
+WORDS_VERSION = 2
+"""Of the definition of a word. Rows from before it was recorded have null."""
+
 _encode = msgspec.json.Encoder().encode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 # It checks the epoch under each partition's row lock, so it cannot interleave with a takeover.
 FENCE = """
@@ -28,7 +29,8 @@ fence as (
 COMMIT = f"""
 with {FENCE}, appended as (
     insert into events
-    select session, seq, partition, position, key, string_to_array(words, ' '), line
+    select session, seq, partition, position, key, string_to_array(words, ' '), line,
+        {WORDS_VERSION}
     from unnest(
         $4::bytea[], $5::bigint[], $6::smallint[], $7::bigint[], $8::bytea[], $9::text[],
         $10::bytea[]
@@ -38,15 +40,15 @@ with {FENCE}, appended as (
     select * from unnest(
         $11::bytea[], $12::smallint[], $13::bytea[], $14::bytea[], $15::bytea[], $16::bigint[],
         $17::timestamptz[], $18::timestamptz[], $19::boolean[], $20::boolean[], $21::boolean[],
-        $22::text[], $23::bytea[]
+        $22::text[], $23::bytea[], $24::bytea[]
     ) as given (
         id, partition, hash, root, parent, seq, updated_at, wake_at, archived, hidden, flagged,
-        metadata, entry
+        metadata, entry, tenant
     ) where (select held from verdict)
 ), created as (
     insert into sessions
     select id, partition, hash, root, parent, seq, updated_at, wake_at, archived, hidden, flagged,
-        string_to_array(metadata, ' '), entry
+        string_to_array(metadata, ' '), entry, tenant
     from entries where hash is not null
 ), changed as (
     update sessions set
@@ -62,7 +64,7 @@ def columns(events: Sequence[Row], sessions: Sequence[Row]) -> list[Row]:
     """The arguments of `COMMIT` from `$4` on."""
     return [
         *(zip(*events, strict=True) if events else [()] * 7),
-        *(zip(*sessions, strict=True) if sessions else [()] * 13),
+        *(zip(*sessions, strict=True) if sessions else [()] * 14),
     ]
 
 
@@ -81,34 +83,37 @@ def cursor_key(name: str) -> str:
     return f"{plain}-{hashlib.sha256(raw(name)).hexdigest()[:32]}"
 
 
-def words_of(text: str) -> list[str]:
-    found = set(_WORD.findall(text.casefold()))
-    return [w if len(w) <= _LONGEST_WORD else f"#{digest(raw(w)).hex()}" for w in found]
+def tenant_word(tenant: str) -> str:
+    """A word that marks a tenant's events, so that the index of words can skip all others."""
+    return f"@{digest(raw(tenant)).hex()}"
+
+
+def words_column(text: str | None, tenant: str | None) -> str | None:
+    if not (words := text and b" ".join(indexed_words(text)).decode()):
+        return None
+    return words if tenant is None else f"{words} {tenant_word(tenant)}"
 
 
 def tokens_of(metadata: Mapping[str, Any]) -> list[str]:
-    """A token for each item. Items that are equal in Python get the same one."""
-    return [digest(_encode_sorted(_plain(item))).hex() for item in metadata.items()]
+    return [each.hex() for each in metadata_digests(metadata)]
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(each) for each in value]
-    whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
-    return int(value) if whole else value  # type: ignore[call-overload]
+def tenant_key(tenant: str | None) -> bytes | None:
+    """A digest, since an index entry has a bounded size."""
+    return None if tenant is None else digest(raw(tenant))
 
 
-def event_row(view: View[Any], event: Event, partition: int, position: int, line: bytes) -> Row:
-    key, text = view.key(event), view.text(event)
+def event_row(
+    view: View[Any], event: Event, tenant: str | None, partition: int, position: int, line: bytes
+) -> Row:
+    key = view.key(event)
     return (
         str(event.session_id).encode(),
         event.seq,
         partition,
         position,
         None if key is None else digest(raw(key)),
-        (text and " ".join(words_of(text))) or None,
+        words_column(view.text(event), tenant),
         line,
     )
 
@@ -135,4 +140,5 @@ def session_row(entry: Entry, stored: Entry | None) -> Row:
         entry.flagged,
         " ".join(tokens_of(entry.metadata)) if new_metadata else None,
         _encode(entry),
+        tenant_key(entry.tenant) if stored is None else None,
     )

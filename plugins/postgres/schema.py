@@ -1,6 +1,9 @@
 """The tables of a store, and their version.
 
 Ids and lines are `bytea`, because `text` cannot hold NUL, and its order depends on the locale.
+
+`VERSION` rises only when an earlier release could no longer use the store. Columns that it can
+leave null are `_ADDITIONS`, so that it is still possible to roll back.
 """
 
 from greenroom.kernel import JournalError
@@ -75,6 +78,18 @@ create table cursors (
 );
 """
 
+OLD_WORDS = r"""
+words_version is null and words is not null and encode(line, 'escape') ~ '\\[23][0-7][0-7]'
+"""
+"""The events whose words must be made again. Those of ASCII text have never changed."""
+
+_ADDITIONS = f"""
+alter table sessions add column tenant bytea;
+create index on sessions (tenant, updated_at, id) where tenant is not null;
+alter table events add column words_version smallint;
+create index events_with_old_words on events (partition, position) where {OLD_WORDS};
+"""
+
 _RELATIONS = """
 select relname from pg_class join pg_namespace space on space.oid = relnamespace where nspname = $1
 """
@@ -99,15 +114,23 @@ async def exists(database: Database, connection: Connection) -> bool:
 
 
 async def create(database: Database, connection: Connection) -> None:
-    """Make the store unless it exists. Any number of processes may do so at once."""
-    if await exists(database, connection):
+    """Make the store, or bring it up to date. Any number of processes may do so at once."""
+    if await exists(database, connection) and await _has_additions(database, connection):
         return
     if (encoding := await connection.fetchval("show server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise JournalError(f"the database of {database.label} is {encoding}; use one that is UTF8")
     async with connection.transaction():
+        await connection.execute("set local statement_timeout = 0")
         await connection.execute("select pg_advisory_xact_lock(hashtext($1))", database.schema)
         if not await exists(database, connection):
             # `if not exists` would ask for a privilege that the owner of a ready schema may lack.
             if not await connection.fetchval("select to_regnamespace($1)", f'"{database.schema}"'):
                 await connection.execute(f'create schema "{database.schema}"')
             await connection.execute(_TABLES)
+        if not await _has_additions(database, connection):
+            await connection.execute(_ADDITIONS)
+
+
+async def _has_additions(database: Database, connection: Connection) -> bool:
+    statement = f"{_RELATIONS} and relname = 'events_with_old_words'"
+    return bool(await connection.fetch(statement, database.schema))

@@ -50,9 +50,9 @@ create temporary table arrivals (
     session bytea, seq bigint, partition smallint, place bigint, key bytea, words text, line bytea
 ) on commit drop
 """
-_SETTLE = """
+_SETTLE = f"""
 insert into events select session, seq, partition, row_number() over (order by place, seq), key,
-    string_to_array(words, ' '), line from arrivals;
+    string_to_array(words, ' '), line, {rows.WORDS_VERSION} from arrivals;
 update partitions set position = greatest(position, (select count(*) from arrivals));
 analyze events; analyze sessions
 """
@@ -113,7 +113,8 @@ class Transfer:
                     entry, last = view.entry_type(id=record.session_id), 0
                 view.fold(entry, event := codec.event(record))
                 last = max(last, place)  # repair's placeholders may have no place of their own
-                events.append(rows.event_row(view, event, partition_of(entry.root), last, line))
+                partition = partition_of(entry.root)
+                events.append(rows.event_row(view, event, entry.tenant, partition, last, line))
             await connection.copy_records_to_table("arrivals", records=events)
             await self._list(finished)
         await self._list([entry] if entry else [])

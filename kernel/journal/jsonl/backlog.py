@@ -5,7 +5,7 @@ it, so memory use depends on the write rate and not on the number of sessions.
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Generic
 
@@ -34,6 +34,8 @@ class Tail(Struct, Generic[E]):
     lines: list[bytes] = []
     positions: list[int] = []
     keys: dict[str, int] = {}
+    texts: list[str] = []
+    """What `View.text` gave for `lines`."""
     deleting: bool = False
     """Its tombstone is queued, but not yet synced."""
     deleted: bool = False
@@ -90,6 +92,7 @@ class Backlog(Generic[E]):
         lines: list[bytes],
         positions: list[int],
         keys: dict[str, int] | None,
+        texts: Sequence[str],
     ) -> None:
         """Add synced records, after which the session is at `entry`. None means a tombstone."""
         self.lines += lines
@@ -97,7 +100,7 @@ class Backlog(Generic[E]):
         tail.entry = entry
         if entry is None:
             tail.deleting, tail.deleted = False, True
-            tail.lines, tail.positions, tail.keys = [], [], {}
+            tail.lines, tail.positions, tail.keys, tail.texts = [], [], {}, []
             self.tombstones.append((positions[0], lines[0]))
             self.deletions += 1
             self.stretches.clear()
@@ -106,6 +109,7 @@ class Backlog(Generic[E]):
             self.weight += _TAIL_BYTES
         tail.lines += lines
         tail.positions += positions
+        tail.texts += texts
         if keys:
             tail.keys.update(keys)
 
@@ -126,12 +130,14 @@ class Backlog(Generic[E]):
                 if tail.stored.entry.damage or tail.stored.unusable:
                     tail.base = record.seq - 1
             if record.topic == DELETED:
-                tail.head, keys = None, None
+                tail.head, keys, text = None, None, None
             elif session_id in deleted or tail.deleted or record.seq <= tail.base:
                 continue  # in a copy of a running store, files can be newer than the log
             else:
-                tail.head, keys = _fold(files, tail, record)
-            self.add(tail, tail.head, [logged.line], [record.position], keys)
+                tail.head, keys, text = _fold(files, tail, record)
+            self.add(
+                tail, tail.head, [logged.line], [record.position], keys, [text] if text else ()
+            )
         if records:
             self.advance(records[-1].end)
         self.highest = max([self.highest, self.end, *(stored.reach for stored in bases.values())])
@@ -153,7 +159,7 @@ class Backlog(Generic[E]):
         for session_id, tail in self.tails.items():
             tails[session_id] = frozen = copy(tail)
             frozen.lines, frozen.positions = tail.lines.copy(), tail.positions.copy()
-            frozen.keys = tail.keys.copy()
+            frozen.keys, frozen.texts = tail.keys.copy(), tail.texts.copy()
         return tails
 
     def cut(self) -> Cut[E]:
@@ -168,7 +174,7 @@ class Backlog(Generic[E]):
             if tail.deleted:
                 continue
             count = len(was.lines)
-            del tail.lines[:count], tail.positions[:count]
+            del tail.lines[:count], tail.positions[:count], tail.texts[: len(was.texts)]
             if not tail.lines and not tail.pending:
                 del self.tails[session_id]
                 continue
@@ -185,14 +191,17 @@ class Backlog(Generic[E]):
         return {session_id: tail.visible for session_id, tail in self.tails.items()}
 
 
-def _fold(files: SessionFiles[E], tail: Tail[E], record: Record) -> tuple[E, dict[str, int]]:
-    """The entry and keys after a logged record. One that does not fit damages only its session."""
+def _fold(
+    files: SessionFiles[E], tail: Tail[E], record: Record
+) -> tuple[E, dict[str, int], str | None]:
+    """The entry after a logged record, its keys and its text. A misfit damages only its session."""
     entry = copy(tail.entry or tail.stored.entry)
     try:
         expect(record, entry.id, tail.base + len(tail.lines) + 1)
         event = files.codec.event(record)
     except BadRecord as error:
         tail.stored = tail.stored.damaged(f"{files.layout.log}, seq {record.seq}: {error}")
-        return entry, {}
+        return entry, {}, None
     files.view.fold(entry, event)
-    return entry, {} if (key := files.view.key(event)) is None else {key: record.seq}
+    key = files.view.key(event)
+    return entry, {} if key is None else {key: record.seq}, files.view.text(event)

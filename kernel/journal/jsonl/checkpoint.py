@@ -8,7 +8,6 @@ a sync that once failed. For a file that fails while the disk works, see `pendin
 import asyncio
 import os
 from bisect import bisect_left
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Generic
@@ -23,7 +22,7 @@ from .backlog import Cut, Tail
 from .files import FileFault, SessionFiles, Stored
 from .index import Index, Update
 from .log import LogWriter, remove_segments
-from .search import index_some_words
+from .reserve import is_out_of_room
 from .store import Store
 
 _log = Log(__name__)
@@ -90,7 +89,7 @@ def _extend(files: SessionFiles[E], path: str, tail: Tail[E]) -> Update:
         stored = files.verify(stored, through=tail.base)
     assert tail.entry is not None
     stored = files.extend(path, stored, tail.entry, b"".join(tail.lines))
-    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base))
+    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base), tail.texts)
 
 
 def _extend_alone(files: SessionFiles[E], path: str, tail: Tail[E]) -> Update:
@@ -111,7 +110,7 @@ def _add_to_pending(files: SessionFiles[E], tail: Tail[E], reason: str) -> Updat
     assert tail.entry is not None
     pending.add(files, tail.entry.id, tail.base, tail.lines)
     stored = pending.mark_unusable(tail.entry, reason)
-    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base))
+    return Update(stored, tail.keys, _runs(files, tail.positions, tail.base), tail.texts)
 
 
 def _runs(files: SessionFiles[E], positions: list[int], base: int) -> dict[int, int]:
@@ -144,7 +143,7 @@ def merge_pending(files: SessionFiles[E], index: Index[E]) -> None:
 def scrub(files: SessionFiles[E], index: Index[E]) -> None:
     """Erase what deleted sessions have left in the index's file. It blocks."""
     if index.meta("unscrubbed"):
-        index.scrub(files.disk)
+        index.scrub()
         with index.writing(files.disk):
             index.note(unscrubbed=0)
 
@@ -152,15 +151,16 @@ def scrub(files: SessionFiles[E], index: Index[E]) -> None:
 class Checkpointer(Generic[E]):
     """Takes a checkpoint when the backlog is `size` bytes or `seconds` old, and when asked."""
 
-    def __init__(self, store: Store[E], log: LogWriter, size: int, seconds: float) -> None:
+    def __init__(
+        self, store: Store[E], log: LogWriter, size: int, seconds: float, old_segments: list[str]
+    ) -> None:
         self.between_commits = asyncio.Lock()
         self._store = store
         self._log = log
         self._size = size
         self._seconds = seconds
-        self._old_segments: list[str] = []
-        self._unscrubbed = False
-        self._unsearched = True
+        self._old_segments = old_segments
+        self._unscrubbed = bool(store.point(lambda index: index.meta("unscrubbed")))
         self._asleep = False
         self._stopping = False
         self._wakeup = asyncio.Event()
@@ -177,7 +177,7 @@ class Checkpointer(Generic[E]):
     async def run(self) -> None:
         backlog = self._store.backlog
         while not self._stopping:
-            self._asleep = not (self._has_work() or self._unscrubbed or self._unsearched)
+            self._asleep = not (self._has_work() or self._unscrubbed)
             if self._asleep:
                 await self._wait(None)
                 continue
@@ -190,28 +190,20 @@ class Checkpointer(Generic[E]):
                 await self._wait(self._seconds)
 
     async def _round(self) -> None:
-        """Take a checkpoint. If writing is light, index words until the next one is due."""
-        backlog, clock = self._store.backlog, asyncio.get_running_loop().time
-        light, due = self._size // 8, clock() + self._seconds
-
-        def has_time() -> bool:
-            waiting = backlog.tails and (backlog.weight > light or clock() > due)
-            return not (waiting or self._stopping)
-
-        was_light = backlog.weight <= light
         await self.take()
-        await self.scrub()
-        if was_light:
-            await self._index_words(has_time)
+        await self._scrub()
+        if not self._store.reserve.is_whole:
+            await self._store.blocking(self._store.reserve.refill)
 
-    async def finish(self) -> None:
-        """Take the last checkpoint, and index a few words, or short runs would never index any."""
-        store = self._store
-        await self.take()
-        await self.scrub()
-        with suppress(JournalError):
-            async with store.writing:
-                await store.blocking(partial(index_some_words, store.files, store.index, 32 << 10))
+    async def purge(self) -> None:
+        """Take a checkpoint and finish its deletions. If the disk is full, draw on the reserve."""
+        try:
+            await self._round()
+        except JournalError as error:
+            if not is_out_of_room(error.__cause__):
+                raise
+            await self._store.blocking(self._store.reserve.draw)
+            await self._round()
 
     async def _wait(self, seconds: float | None) -> None:
         if self._stopping:
@@ -247,8 +239,11 @@ class Checkpointer(Generic[E]):
             if cut.tails:
                 written = await store.blocking(partial(write_cut, store.files, store.index, cut))
                 backlog.trim(cut, written)
-                self._unsearched = True
                 self._unscrubbed |= bool(cut.tombstones)
+            self._log.may_pad = True
+        except JournalError:
+            self._log.may_pad = False
+            raise
         finally:
             for tail in backlog.tails.values():
                 tail.being_written = False
@@ -259,27 +254,9 @@ class Checkpointer(Generic[E]):
             if tail.deleted:
                 del backlog.tails[session_id]
 
-    async def scrub(self) -> None:
+    async def _scrub(self) -> None:
         """Clear the index of the sessions that checkpoints have purged."""
         if self._unscrubbed:
             async with self._store.writing:
                 await self._store.blocking(partial(scrub, self._store.files, self._store.index))
                 self._unscrubbed = False
-
-    async def catch_up(self) -> None:
-        """Index words before a search, but stop after a few checkpoints.
-
-        A search is correct without this, only slower, so a full disk does not stop it.
-        """
-        backlog = self._store.backlog
-        limit = backlog.floor + 2 * self._size
-        with suppress(JournalError):
-            await self._index_words(lambda: backlog.floor <= limit)
-
-    async def _index_words(self, carry_on: Callable[[], bool]) -> None:
-        """Update the full-text index, in slices so that checkpoints can run in between."""
-        store = self._store
-        while self._unsearched and carry_on():
-            async with store.writing:
-                work = partial(index_some_words, store.files, store.index)
-                self._unsearched = await store.blocking(work)

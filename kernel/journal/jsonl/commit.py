@@ -43,6 +43,7 @@ class _Decision(Struct, Generic[E]):
     positions: list[int]
     keys: dict[str, int] | None
     done: asyncio.Future[None]
+    texts: Sequence[str] = ()
 
 
 class _NotYet(Exception):
@@ -106,7 +107,7 @@ class Committer(Generic[E]):
         if head is None or tail.stored.entry.damage or events[0].seq != head.seq + 1:
             self._admit(session_id, tail, events[0].seq)
         entry = structs.replace(head or tail.stored.entry)
-        lines, positions, keys = [], [], None
+        lines, positions, texts, keys = [], [], [], None
         position, more, seq = backlog.highest + 1, len(events), entry.seq
         for event in events:
             more -= 1
@@ -121,12 +122,14 @@ class Committer(Generic[E]):
             if (key := view.key(event)) is not None:
                 keys = keys or {}
                 keys[key] = seq
+            if text := view.text(event):
+                texts.append(text)
         if head is None and entry.parent is not None:
             self._require(entry.parent)
         tail.head = entry
         backlog.tails[session_id] = tail
         backlog.highest = position - 1
-        self._queue.append(_Decision(tail, entry, lines, positions, keys, done))
+        self._queue.append(_Decision(tail, entry, lines, positions, keys, done, texts))
         if not self._running:
             self._start()
 
@@ -243,8 +246,7 @@ class Committer(Generic[E]):
 
     async def _purge(self) -> None:
         try:
-            await self._checkpointer.take()
-            await self._checkpointer.scrub()
+            await self._checkpointer.purge()
         except JournalError as error:
             raise JournalError(
                 f"the session is deleted, but its content is not yet purged: {error}"
@@ -278,16 +280,21 @@ class Committer(Generic[E]):
         batch: list[_Decision[E]] = []
         try:
             if backlog.weight >= self._lag_bytes:
-                await self._checkpointer.make_room(self._lag_bytes)
+                await self._make_room()
             async with self._checkpointer.between_commits:
                 batch, self._queue = self._queue, []
                 lines = [line for decision in batch for line in decision.lines]
                 end = batch[-1].positions[-1] + len(lines[-1]) - 1
                 started = self._loop.time()
                 write = partial(self._log.commit, backlog.end, lines)
+                if _deletes(batch):
+                    size = sum(map(len, lines))
+                    write = partial(self._store.reserve.commit_tombstones, write, size)
                 await self._store.disk.run(write, urgent=True)
                 for each in batch:
-                    backlog.add(each.tail, each.entry, each.lines, each.positions, each.keys)
+                    backlog.add(
+                        each.tail, each.entry, each.lines, each.positions, each.keys, each.texts
+                    )
                 backlog.advance(end)
         except Exception as error:
             self._roll_back(batch + self._queue, error)
@@ -298,6 +305,13 @@ class Committer(Generic[E]):
                     decision.done.set_result(None)
             self._wake(end)
         self._checkpointer.notice()
+
+    async def _make_room(self) -> None:
+        try:
+            await self._checkpointer.make_room(self._lag_bytes)
+        except JournalError:
+            if not _deletes(self._queue):  # a deletion may be just what the checkpoint needs
+                raise
 
     def _roll_back(self, failed: list[_Decision[E]], cause: Exception) -> None:
         _log.error("journal.commit_failed", decisions=len(failed), **failure_fields(cause))
@@ -323,6 +337,10 @@ class Committer(Generic[E]):
                 if position <= settled and not waiter.done():
                     waiter.set_result(None)
             self._waiters = [each for each in self._waiters if not each[1].done()]
+
+
+def _deletes(decisions: list[_Decision[E]]) -> bool:
+    return any(decision.entry is None for decision in decisions)
 
 
 def _fail(futures: list[asyncio.Future[None]], error: Exception) -> None:

@@ -107,14 +107,14 @@ class RealFile:
 
 
 class RealDisk:
-    """The real filesystem. Blocking work runs on at most four threads."""
+    """The real filesystem. Blocking work runs on at most five threads."""
 
     def __init__(self) -> None:
         self._pools: dict[bool, ThreadPoolExecutor] = {}
 
     def run(self, work: Callable[[], T], *, urgent: bool = False) -> asyncio.Future[T]:
         if (pool := self._pools.get(urgent)) is None:
-            pool = self._pools[urgent] = ThreadPoolExecutor(1 if urgent else 3, "greenroom-disk")
+            pool = self._pools[urgent] = ThreadPoolExecutor(1 if urgent else 4, "greenroom-disk")
         return asyncio.get_running_loop().run_in_executor(pool, work)
 
     def rest(self) -> None:
@@ -190,7 +190,8 @@ class RealDisk:
             if write:
                 connection.executescript(
                     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
-                    "PRAGMA journal_size_limit=4194304; PRAGMA cache_size=-16384"
+                    "PRAGMA journal_size_limit=4194304; PRAGMA cache_size=-16384;"
+                    "PRAGMA secure_delete=ON"
                 )
         except sqlite3.Error:
             connection.close()

@@ -11,6 +11,7 @@ from greenroom.bus import Event, Log
 
 from ..port import DELETED, E, View
 from ..record import BadRecord, Codec, NewerFormat, Record, is_torn, trim
+from ..terms import indexed_words
 from . import lines
 from .disk import File, Stamp
 from .layout import Layout
@@ -49,6 +50,8 @@ class Stored(Struct, Generic[E]):
     """Likewise, the first `seq` in each stretch of the feed."""
     reach: int = 0
     """Likewise, the highest position."""
+    words: set[bytes] = set()
+    """Likewise, the words to search by."""
 
     @property
     def exists(self) -> bool:
@@ -205,6 +208,7 @@ class SessionFiles(Generic[E]):
             found = found.damaged(f"{path}: {lost if found.stamp else 'the file is missing'}")
         if found.entry.damage and not found.entry.seq:
             found.entry.ancestors = noted.entry.ancestors  # so that a delete still finds it
+            found.entry.tenant = noted.entry.tenant
             found.entry.updated_at = noted.entry.updated_at
         return found
 
@@ -231,6 +235,8 @@ class SessionFiles(Generic[E]):
                 self.view.fold(entry, event)
                 if (key := self.view.key(event)) is not None:
                     keys[key] = reached
+                if text := self.view.text(event):
+                    found.words |= indexed_words(text)
                 found.runs.setdefault(record.position // self.stretch_bytes, reached)
                 found.size, found.reach = end, record.position + len(line)
                 if reached == through:
@@ -262,7 +268,7 @@ class SessionFiles(Generic[E]):
         stamp = self.disk.stat(path)
         if stored.entry.damage:
             return structs.replace(stored, stamp=stamp)
-        return Stored(entry, offset + len(data), stamp, stored.keys, stored.runs)
+        return structs.replace(stored, entry=entry, size=offset + len(data), stamp=stamp)
 
     def purge(self, session_id: str) -> None:
         """Remove a session's snapshot, copies in `aside/` and file. Nothing is synced."""

@@ -1,68 +1,100 @@
-"""The SQLite index: one row a session, and its keys, words and feed positions.
+"""The SQLite index: one row a session, and its keys, tags, words and feed positions.
 
 All of it is derived from the session files. An `Index` is one connection, and its methods block.
+
+A deletion must erase a session at a cost in proportion to it. So entries and words are kept only
+in `slots`, and other tables hold ids, numbers and digests. That rules out an inverted index, which
+mixes the words of all sessions: a session has a list of its distinct words, and a search reads
+those lists, latest first, until it has enough.
 """
 
+import hashlib
+import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Generic, NamedTuple
 
 import msgspec
 
 from ..port import AT_ONCE, E, Query, short_hash
+from ..terms import indexed_words
+from . import listing, slots
 from .disk import Disk, Stamp
 from .files import UNUSABLE, Stored
+from .listing import MICROSECOND, micros, tags_of, tenant_code
+from .slots import Slot
 
-SCHEMA_VERSION = 1
-_SCHEMA = """
-CREATE TABLE meta(name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+SCHEMA_VERSION = 2
+_SCHEMA = f"""
+CREATE TABLE meta_2(name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE sessions(
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, hash TEXT, root TEXT, parent TEXT,
-    searched INT NOT NULL DEFAULT 0, seq INT, archived INT, flagged INT, updated INT, wake INT,
-    size INT, file_size INT, modified INT, entry BLOB);
+    tenant INT, seq INT, archived INT, flagged INT, updated INT, wake INT,
+    size INT, file_size INT, modified INT, entry INT, words INT);
 CREATE INDEX by_time ON sessions(updated, id);
 CREATE INDEX by_parent ON sessions(parent, archived, updated, id);
+CREATE INDEX by_tenant ON sessions(tenant, updated, id) WHERE tenant != 0;
 CREATE INDEX by_hash ON sessions(hash);
 CREATE INDEX by_root ON sessions(root) WHERE root IS NOT NULL;
 CREATE INDEX by_flag ON sessions(updated, id) WHERE flagged;
 CREATE INDEX by_wake ON sessions(wake, id) WHERE wake IS NOT NULL;
-CREATE INDEX unsearched ON sessions(number) WHERE searched < seq;
-CREATE TABLE keys(session INT, key TEXT, seq INT, PRIMARY KEY(session, key)) WITHOUT ROWID;
+CREATE TABLE keys(session INT, key BLOB, seq INT, PRIMARY KEY(session, key)) WITHOUT ROWID;
+CREATE TABLE tags(tag INT, tenant INT, session INT, PRIMARY KEY(tag, tenant, session))
+    WITHOUT ROWID;
+CREATE TABLE older_words(session INT, slot INT, PRIMARY KEY(session, slot)) WITHOUT ROWID;
 CREATE TABLE runs(stretch INT, session INT, seq INT, PRIMARY KEY(stretch, session)) WITHOUT ROWID;
+CREATE INDEX runs_by_session ON runs(session);
 CREATE TABLE tombstones(position INTEGER PRIMARY KEY, line BLOB);
-CREATE VIRTUAL TABLE words USING fts5(text, tokenize='ascii', detail=none, columnsize=0)
+{slots.SCHEMA}
 """
-# A row of `words` holds the distinct words of some events. Its rowid is the session's number in
-# the upper half, and the last of those events' seq in the lower.
+# `meta_2` is named for the version, so that to any other version the index reads as missing.
+# `entry` is a slot with a salt and then JSON. Keys are digested with that salt, so erasing it makes
+# any stale copy of them meaningless. `words` is the slot that a session's new words are added to,
+# each between spaces. When it is full it joins `older_words`.
+_SALT_BYTES = 16
+_WORDS_BYTES = 7600
+_WORDS_IN_SQL = 8
+_BATCH = 500
 
-_CHANGING = ("seq", "archived", "flagged", "updated", "wake", "size", "file_size", "modified")
+_CHANGING = [
+    "seq",
+    "archived",
+    "flagged",
+    "updated",
+    "wake",
+    "size",
+    "file_size",
+    "modified",
+    "entry",
+    "words",
+]
 _PUT = f"""
-INSERT INTO sessions(id, hash, root, parent, {", ".join(_CHANGING)}, entry)
-VALUES ({", ".join("?" * (len(_CHANGING) + 5))}) ON CONFLICT(id) DO UPDATE
-SET {", ".join(f"{column} = excluded.{column}" for column in (*_CHANGING, "entry"))}"""
-_NUMBER = "(SELECT number FROM sessions WHERE id = ?)"
-_LAST_CHARACTER = "\U0010ffff"
-_SEQS = (1 << 32) - 1
-_MICROSECOND = timedelta(microseconds=1)
+INSERT INTO sessions VALUES ({", ".join("?" * (len(_CHANGING) + 6))}) ON CONFLICT(number) DO UPDATE
+SET {", ".join(f"{column} = excluded.{column}" for column in _CHANGING)}"""
+_WITH_ENTRY = "sessions JOIN slots ON slot = entry"
+_OLDER_WORDS = "older_words JOIN slots USING (slot) WHERE session"
+_HOLDS_WORD = f"""(
+    instr((SELECT data FROM slots WHERE slot = words), ?)
+    OR EXISTS (SELECT 1 FROM {_OLDER_WORDS} = number AND instr(data, ?)))"""
 
 
 class Update(NamedTuple):
-    """A session's file as it now is, with the keys and runs of the records just added."""
+    """A session's file as it now is, with the keys, runs and texts of the records just added."""
 
     stored: Stored[Any]
     keys: Mapping[str, int] = {}
     runs: Mapping[int, int] = {}
+    texts: Sequence[str] = ()
 
 
-class Searched(NamedTuple):
-    """How far a session's words are indexed: to `searched`, of `seq`."""
+class _Row(NamedTuple):
+    """Where a session is in the index. A new one has no slots yet."""
 
-    id: str
     number: int
-    searched: int
-    seq: int
+    entry: Slot | None = None
+    words: Slot | None = None
 
 
 def is_corruption(error: BaseException) -> bool:
@@ -70,25 +102,28 @@ def is_corruption(error: BaseException) -> bool:
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def _micros(time: datetime) -> int:
-    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - AT_ONCE) // _MICROSECOND
-
-
 class Index(Generic[E]):
-    def __init__(self, connection: sqlite3.Connection, entry_type: type[E]) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, entry_type: type[E], *, memory_uri: str | None = None
+    ) -> None:
         self._db = connection
         self._decode = msgspec.json.Decoder(entry_type).decode
+        self.memory_uri = memory_uri
+        """Set if the index is in memory, and not in the store's file."""
+
+    def _entry(self, padded: bytes) -> E:
+        return self._decode(padded[_SALT_BYTES:].rstrip(b"\0"))
 
     def close(self) -> None:
         self._db.close()
 
     @contextmanager
-    def writing(self, disk: Disk | None) -> Iterator[None]:
+    def writing(self, disk: Disk) -> Iterator[None]:
         """A transaction, durable on `disk` once the block ends."""
         self._db.execute("BEGIN IMMEDIATE")
         try:
             yield
-            disk.commit(self._db) if disk else self._db.commit()
+            self._db.commit() if self.memory_uri else disk.commit(self._db)
         finally:
             self._db.rollback()
 
@@ -109,10 +144,10 @@ class Index(Generic[E]):
             self._db.execute(statement)
 
     def meta(self, name: str) -> Any:
-        return self._value("SELECT value FROM meta WHERE name = ?", name)
+        return self._value("SELECT value FROM meta_2 WHERE name = ?", name)
 
     def note(self, **values: int | str) -> None:
-        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", values.items())
+        self._db.executemany("REPLACE INTO meta_2 VALUES (?, ?)", values.items())
 
     def is_intact(self) -> bool:
         with suppress(sqlite3.DatabaseError):
@@ -120,51 +155,55 @@ class Index(Generic[E]):
         return False
 
     def get(self, session_id: str) -> Stored[E] | None:
-        sql = "SELECT entry, size, file_size, modified FROM sessions WHERE id = ?"
+        sql = f"SELECT data, size, file_size, modified FROM {_WITH_ENTRY} WHERE id = ?"
         for entry, size, file_size, modified in self._db.execute(sql, (session_id,)).fetchall():
             stamp = None if file_size is None else Stamp(file_size, modified)
-            return Stored(self._decode(entry), size, stamp)
+            return Stored(self._entry(entry), size, stamp)
         return None
 
     def find(self, session_id: str, key: str) -> int | None:
-        sql = f"SELECT seq FROM keys WHERE session = {_NUMBER} AND key = ?"
-        seq: int | None = self._value(sql, session_id, key)
-        return seq
+        sql = f"SELECT number, substr(data, 1, {_SALT_BYTES}) FROM {_WITH_ENTRY} WHERE id = ?"
+        for number, salt in self._db.execute(sql, (session_id,)).fetchall():
+            sql = "SELECT seq FROM keys WHERE session = ? AND key = ?"
+            seq: int | None = self._value(sql, number, _key_digest(salt, key))
+            return seq
+        return None
 
     def descendants(self, root: str) -> list[E]:
-        rows = self._db.execute("SELECT entry FROM sessions WHERE root = ?", (root,))
-        return [self._decode(entry) for (entry,) in rows]
+        rows = self._db.execute(f"SELECT data FROM {_WITH_ENTRY} WHERE root = ?", (root,))
+        return [self._entry(entry) for (entry,) in rows]
 
     def extents(self) -> Iterator[tuple[str, int, bool]]:
         """Each session's id, its last `seq`, and whether its records were undamaged."""
-        sql = "SELECT id, seq, file_size, entry FROM sessions"
+        sql = f"SELECT id, seq, file_size, substr(data, {_SALT_BYTES + 1}) FROM {_WITH_ENTRY}"
         for session_id, seq, file_size, entry in self._db.execute(sql):
-            damage = msgspec.json.decode(entry).get("damage")
+            damage = msgspec.json.decode(entry.rstrip(b"\0")).get("damage")
             yield session_id, seq, damage is None or file_size == UNUSABLE.size
 
-    def entries(self, query: Query, leave_out: Collection[str]) -> list[E]:
-        """SQL narrows the rows by the indexed columns, and `Query.matches` filters the rest."""
-        where, arguments = _narrow(query)
-        narrow = query.prefix or query.root is not None
-        order = "+updated DESC, +id DESC" if narrow else "updated DESC, id DESC"
-        sql = f"SELECT entry FROM sessions WHERE {where} ORDER BY {order}"
-        return self._first(query, sql, arguments, leave_out)
-
-    def numbered(self, numbers: Collection[int], limit: int, leave_out: Collection[str]) -> list[E]:
-        sql = """SELECT entry FROM sessions WHERE number IN (SELECT value FROM json_each(?))
-                 ORDER BY +updated DESC, +id DESC"""
-        return self._first(Query(limit=limit), sql, [str(list(numbers))], leave_out)
-
-    def _first(
-        self, query: Query, sql: str, arguments: Sequence[object], leave_out: Collection[str]
+    def entries(
+        self, query: Query, leave_out: Collection[str], words: Collection[bytes] = ()
     ) -> list[E]:
+        """The latest entries that match `query`, of the sessions that hold all of `words`."""
+        longest = sorted(words, key=len, reverse=True)[:_WORDS_IN_SQL]
+        holds = [(_HOLDS_WORD, [b" %b " % word] * 2) for word in longest]
         found: list[E] = []
-        with closing(self._db.execute(sql, arguments)) as rows:
+        with (
+            self.snapshot(),
+            closing(self._db.execute(*listing.select(self._db, query, holds))) as rows,
+        ):
             while len(found) < query.limit and (row := rows.fetchone()):
-                entry = self._decode(row[0])
-                if entry.id not in leave_out and query.matches(entry):
+                entry = self._entry(self._value("SELECT data FROM slots WHERE slot = ?", row[0]))
+                if entry.id in leave_out or not query.matches(entry):
+                    continue
+                if len(words) == len(longest) or self.words(entry.id).issuperset(words):
                     found.append(entry)
         return found
+
+    def words(self, session_id: str) -> set[bytes]:
+        sql = f"""SELECT data FROM sessions JOIN slots ON slot = words WHERE id = :id UNION ALL
+                  SELECT data FROM {_OLDER_WORDS} = (SELECT number FROM sessions WHERE id = :id)"""
+        lists = self._db.execute(sql, {"id": session_id})
+        return {word for (padded,) in lists for word in padded.rstrip(b"\0").split()}
 
     def due(
         self, after: tuple[datetime, str], limit: int, leave_out: Collection[str]
@@ -172,58 +211,106 @@ class Index(Generic[E]):
         sql = """SELECT wake, id FROM sessions WHERE wake IS NOT NULL AND (wake, id) > (?, ?)
                  ORDER BY wake, id"""
         found: list[tuple[datetime, str]] = []
-        with closing(self._db.execute(sql, (_micros(after[0]), after[1]))) as rows:
+        with closing(self._db.execute(sql, (micros(after[0]), after[1]))) as rows:
             while len(found) < limit and (row := rows.fetchone()):
                 if row[1] not in leave_out:
-                    found.append((AT_ONCE + row[0] * _MICROSECOND, row[1]))
+                    found.append((AT_ONCE + row[0] * MICROSECOND, row[1]))
         return found
 
     def put(self, updates: Sequence[Update]) -> None:
+        for start in range(0, len(updates), _BATCH):
+            self._put(updates[start : start + _BATCH])
+
+    def _put(self, updates: Sequence[Update]) -> None:
         db = self._db
-        db.executemany(_PUT, (_row(update.stored) for update in updates))
-        keys: list[tuple[str, str, int]] = []
-        runs: list[tuple[int, str, int]] = []
-        for stored, new_keys, new_runs in updates:
-            session_id = stored.entry.id
-            if stored.keys is not None:
-                self._forget_contents(session_id)
-                sql = "UPDATE sessions SET searched = 0, root = ?, parent = ? WHERE id = ?"
-                db.execute(sql, (*_family(stored), session_id))
-            keys += [(session_id, *each) for each in {**(stored.keys or {}), **new_keys}.items()]
-            runs += [(at, session_id, seq) for at, seq in {**new_runs, **stored.runs}.items()]
-        db.executemany(f"REPLACE INTO keys VALUES ({_NUMBER}, ?, ?)", keys)
+        known = self._rows([update.stored.entry.id for update in updates])
+        last = self._value("SELECT max(number) FROM sessions") or 0
+        rows, entries = [], []
+        keys: list[tuple[int, bytes, int]] = []
+        runs: list[tuple[int, int, int]] = []
+        tags: list[tuple[int, int, int]] = []
+        for stored, new_keys, new_runs, _ in updates:
+            row = known.get(stored.entry.id) or _Row(last := last + 1)
+            if row.entry and stored.keys is not None:
+                self._forget(row)
+                row = _Row(row.number)
+            salt = row.entry.padded[:_SALT_BYTES] if row.entry else os.urandom(_SALT_BYTES)
+            entry = salt + msgspec.json.encode(stored.entry)
+            rows.append(row)
+            entries.append((row.entry, entry))
+            all_keys = {**(stored.keys or {}), **new_keys}
+            keys += [(row.number, _key_digest(salt, key), seq) for key, seq in all_keys.items()]
+            runs += [(at, row.number, seq) for at, seq in {**new_runs, **stored.runs}.items()]
+            old = self._entry(row.entry.padded).metadata if row.entry else {}
+            if stored.entry.metadata != old:
+                self._untag(row)
+                tags += self._tags(row.number, entry)
+        places = zip(slots.store(db, entries), self._add_words(rows, updates), strict=True)
+        db.executemany(_PUT, map(_columns, rows, updates, places))
+        db.executemany("REPLACE INTO keys VALUES (?, ?, ?)", keys)
+        db.executemany("REPLACE INTO tags VALUES (?, ?, ?)", tags)
         db.executemany(
-            f"""INSERT INTO runs VALUES (?, {_NUMBER}, ?)
-                ON CONFLICT DO UPDATE SET seq = excluded.seq WHERE excluded.seq < seq""",
+            """INSERT INTO runs VALUES (?, ?, ?)
+               ON CONFLICT DO UPDATE SET seq = excluded.seq WHERE excluded.seq < seq""",
             runs,
         )
 
-    def _forget_contents(self, session_id: str) -> int | None:
-        if (found := self.searched(session_id)) is None:
-            return None
-        self._db.execute("DELETE FROM keys WHERE session = ?", (found.number,))
-        if found.searched:
-            first = found.number << 32
-            self._db.execute(
-                "DELETE FROM words WHERE rowid BETWEEN ? AND ?", (first, first + _SEQS)
-            )
-        return found.number
+    def _add_words(self, rows: list[_Row], updates: Sequence[Update]) -> list[int | None]:
+        """Add each update's words to its session's. Returns each session's slot for new words."""
+        newest = {row.number: row.words.number for row in rows if row.words}
+        lists: list[tuple[Slot | None, bytes]] = []
+        owners: list[int] = []
+        for row, update in zip(rows, updates, strict=True):
+            old, held = row.words, row.words.value if row.words else b" "
+            words = indexed_words(" ".join(update.texts))
+            words.update(update.stored.words)
+            if words := words.difference(held.split()):
+                for part in _parts(b"%b%b " % (held, b" ".join(words))):
+                    lists.append((old, part))
+                    owners.append(row.number)
+                    old = None
+        placed = list(zip(owners, slots.store(self._db, lists), strict=True))
+        newest.update(placed)
+        older = [(owner, slot) for owner, slot in placed if slot != newest[owner]]
+        self._db.executemany("INSERT INTO older_words VALUES (?, ?)", older)
+        return [newest.get(row.number) for row in rows]
+
+    def _rows(self, session_ids: Sequence[str]) -> dict[str, _Row]:
+        sql = f"""SELECT id, number, entry, e.data, words, w.data FROM sessions
+                  JOIN slots e ON e.slot = entry LEFT JOIN slots w ON w.slot = words
+                  WHERE id IN ({", ".join("?" * len(session_ids))})"""
+        return {
+            row[0]: _Row(row[1], Slot(*row[2:4]), Slot(*row[4:]) if row[4] else None)
+            for row in self._db.execute(sql, session_ids)
+        }
+
+    def _tags(self, number: int, padded: bytes) -> list[tuple[int, int, int]]:
+        entry = self._entry(padded)
+        return [(tag, tenant_code(entry.tenant), number) for tag in tags_of(entry.metadata)]
+
+    def _untag(self, row: _Row) -> None:
+        if row.entry:
+            sql = "DELETE FROM tags WHERE tag = ? AND tenant = ? AND session = ?"
+            self._db.executemany(sql, self._tags(row.number, row.entry.padded))
+
+    def _forget(self, row: _Row) -> None:
+        """Erase all of a session but its runs."""
+        db, number = self._db, (row.number,)
+        self._untag(row)
+        older = db.execute(f"SELECT slot, data FROM {_OLDER_WORDS} = ?", number).fetchall()
+        slots.erase(db, filter(None, [row.entry, row.words, *map(Slot._make, older)]))
+        db.execute("DELETE FROM older_words WHERE session = ?", number)
+        db.execute("DELETE FROM keys WHERE session = ?", number)
+        db.execute("DELETE FROM sessions WHERE number = ?", number)
 
     def remove(self, session_ids: Iterable[str]) -> None:
-        numbers = str([number for each in session_ids if (number := self._forget_contents(each))])
-        chosen = "IN (SELECT value FROM json_each(?))"
-        self._db.execute(f"DELETE FROM runs WHERE session {chosen}", (numbers,))
-        self._db.execute(f"DELETE FROM sessions WHERE number {chosen}", (numbers,))
+        for session_id in session_ids:
+            for row in self._rows([session_id]).values():
+                self._forget(row)
+                self._db.execute("DELETE FROM runs WHERE session = ?", (row.number,))
 
-    def scrub(self, disk: Disk) -> None:
-        """Leave no trace of removed rows, by rewriting the whole database.
-
-        `secure_delete` is not enough: FTS5 keeps deleted words until a merge, and a B-tree that
-        rebalances leaves stale copies of rows in the unused parts of its pages.
-        """
-        with self.writing(disk):
-            self._db.execute("INSERT INTO words(words) VALUES ('optimize')")
-        self._db.execute("VACUUM")
+    def scrub(self) -> None:
+        """Write erased slots over their old selves, and empty the write-ahead log of its copies."""
         if self._value("PRAGMA wal_checkpoint(TRUNCATE)"):
             raise sqlite3.OperationalError("another program is holding the index open for reading")
 
@@ -247,67 +334,35 @@ class Index(Generic[E]):
         sql = "SELECT line FROM tombstones WHERE position >= ? AND position < ?"
         return [line for (line,) in self._db.execute(sql, (positions.start, positions.stop))]
 
-    def searched(self, session_id: str) -> Searched | None:
-        sql = "SELECT id, number, searched, seq FROM sessions WHERE id = ?"
-        return next(map(Searched._make, self._db.execute(sql, (session_id,)).fetchall()), None)
 
-    def unsearched(self, limit: int = -1) -> list[Searched]:
-        sql = "SELECT id, number, searched, seq FROM sessions WHERE searched < seq LIMIT ?"
-        return [Searched(*row) for row in self._db.execute(sql, (limit,))]
-
-    def add_words(self, session: Searched, through: int, words: Collection[str]) -> None:
-        if words:
-            row = (session.number << 32 | through, " ".join(words))
-            self._db.execute("INSERT INTO words(rowid, text) VALUES (?, ?)", row)
-        sql = "UPDATE sessions SET searched = ? WHERE number = ?"
-        self._db.execute(sql, (through, session.number))
-
-    def holders(self, word: str) -> set[int]:
-        """The numbers of the sessions whose indexed words include this one."""
-        sql = "SELECT json_group_array(DISTINCT rowid >> 32) FROM words WHERE words MATCH ?"
-        return msgspec.json.decode(self._value(sql, f'"{word}"'), type=set[int])
+def _key_digest(salt: bytes, key: str) -> bytes:
+    return hashlib.blake2b(key.encode(), digest_size=16, salt=salt).digest()
 
 
-def _family(stored: Stored[Any]) -> tuple[str | None, str | None]:
-    ancestors = stored.entry.ancestors
-    return (ancestors[0], ancestors[-1]) if ancestors else (None, None)
+def _parts(words: bytes) -> Iterator[bytes]:
+    """Cut a list of words into lists that fit a slot. Each starts and ends with a space."""
+    start = 0
+    while start < len(words) - 1:
+        end = words.rindex(b" ", start, start + _WORDS_BYTES)
+        yield words[start : end + 1]
+        start = end
 
 
-def _row(stored: Stored[Any]) -> tuple[object, ...]:
-    entry = stored.entry
+def _columns(row: _Row, update: Update, places: tuple[int, int | None]) -> tuple[object, ...]:
+    stored, entry = update.stored, update.stored.entry
     return (
+        row.number,
         entry.id,
-        short_hash(entry.id),
-        *_family(stored),
+        None if row.entry else short_hash(entry.id),
+        entry.root if entry.ancestors else None,
+        entry.parent,
+        tenant_code(entry.tenant),
         entry.seq,
         int(entry.archived),
         int(entry.flagged),
-        _micros(entry.updated_at),
-        entry.wake_at and _micros(entry.wake_at),
+        micros(entry.updated_at),
+        entry.wake_at and micros(entry.wake_at),
         stored.size,
         *(stored.stamp or (None, None)),
-        msgspec.json.encode(entry),
+        *places,
     )
-
-
-def _narrow(query: Query) -> tuple[str, list[object]]:
-    """A WHERE clause. A `+` keeps SQLite from an index that would make it sort every session."""
-    terms: list[tuple[str, Sequence[object]]] = [("1", ())]
-    selective = query.prefix or query.root is not None or query.flagged
-    if query.parent is not None:
-        terms.append(("parent = ?", [query.parent]))
-    if query.top_level:
-        by_time = selective or query.archived is None
-        terms.append(("+parent IS NULL" if by_time else "parent IS NULL", ()))
-    if query.archived is not None:
-        terms.append(("archived = ?", [query.archived]))
-    if query.flagged:
-        terms.append(("flagged", ()))
-    if query.root is not None:
-        terms.append(("(id = ? OR root = ?)", [query.root] * 2))
-    if query.prefix:
-        span = [query.prefix, query.prefix + _LAST_CHARACTER * 2]
-        terms.append(("(id BETWEEN ? AND ? OR hash BETWEEN ? AND ?)", span * 2))
-    if query.before:
-        terms.append(("(updated, id) < (?, ?)", [_micros(query.before[0]), query.before[1]]))
-    return " AND ".join(sql for sql, _ in terms), [each for _, some in terms for each in some]

@@ -5,6 +5,7 @@ import heapq
 import os
 import struct
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from functools import partial
@@ -18,6 +19,7 @@ from greenroom.bus import Cursor, Event, InvalidArgument, Placed, RuntimeStopped
 from ...errors import JournalError, SessionDamaged
 from ..port import PARTITIONS, E, Query, View
 from ..record import BadRecord, Codec, trim
+from ..terms import wanted_words
 from .backlog import Tail
 from .commit import damaged
 from .disk import Disk, RealDisk
@@ -25,8 +27,9 @@ from .feed import read_feed
 from .files import STRETCH_BYTES, SessionFiles, Stored
 from .layout import Layout
 from .modes import Reader, Tuning, Writer
-from .search import search, words_of
-from .store import Store
+from .reserve import RESERVE_BYTES, Reserve
+from .search import recent_sessions, search
+from .store import Lane, Store
 
 _SNAPSHOT_HEADER = struct.Struct("<QII")  # seq, the CRC of that event, the CRC of the snapshot
 _READ_ATTEMPTS = 3
@@ -63,13 +66,17 @@ class JsonlJournal(Generic[E]):
         self._files = SessionFiles(self._layout, view, stretch_bytes)
         self._tuning = Tuning(checkpoint_bytes, checkpoint_seconds, lag_bytes)
         self._read_only = read_only
-        self._store = Store(self._files)
+        self._reserve_bytes = min(checkpoint_bytes, RESERVE_BYTES)
+        self._store = self._new_store()
         self._mode: Writer[E] | Reader[E] | None = None
         self._closing: asyncio.Task[None] | None = None
 
+    def _new_store(self) -> Store[E]:
+        return Store(self._files, Reserve(self._layout, self._reserve_bytes))
+
     async def open(self) -> None:
         if self._mode is None:
-            self._store = store = Store(self._files)
+            self._store = store = self._new_store()
             mode = Reader(store) if self._read_only else Writer(store, self._tuning, self._synced)
             await mode.open()
             self._mode = mode
@@ -179,19 +186,18 @@ class JsonlJournal(Generic[E]):
     async def entries(self, query: Query) -> list[E]:
         store = await self._fresh()
         recent = store.backlog.entries()
-        indexed = await store.query(lambda index: index.entries(query, recent))
+        lane: Lane = "filter" if query.metadata else "list"
+        indexed = await store.query(lambda index: index.entries(query, recent), lane)
         matching = (entry for entry in recent.values() if entry and query.matches(entry))
         return _latest([*indexed, *matching], query.limit)
 
-    async def search(self, text: str, limit: int) -> list[E]:
+    async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
         store = await self._fresh()
-        if not (wanted := words_of(text)):
+        if not (wanted := wanted_words(text)):
             return []
-        if isinstance(self._mode, Writer):
-            await self._mode.checkpointer.catch_up()
-        tails = store.backlog.frozen()
-        found = await store.query(lambda index: search(self._files, index, tails, wanted, limit))
-        return _latest(found, limit)
+        query = Query(tenant=tenant, limit=limit)
+        recent = recent_sessions(store.backlog, query)
+        return _latest(await store.query(partial(search, recent, wanted, query), "search"), limit)
 
     async def find(self, session_id: str, key: str) -> int | None:
         store = await self._fresh()
@@ -218,8 +224,10 @@ class JsonlJournal(Generic[E]):
         entry, path = (await store.current(session_id)).visible, self._layout.snapshot(session_id)
         if entry is None or entry.damage or not store.point(lambda _: store.disk.stat(path)):
             return None
-        data = await store.blocking(partial(self._layout.read, path)) or b""
-        if len(data) < _SNAPSHOT_HEADER.size:
+        data: bytes | None = None
+        with suppress(JournalError):  # it is only a cache
+            data = await store.blocking(partial(self._layout.read, path))
+        if data is None or len(data) < _SNAPSHOT_HEADER.size:
             return None
         seq, of_event, of_snapshot = _SNAPSHOT_HEADER.unpack_from(data)
         snapshot = data[_SNAPSHOT_HEADER.size :]

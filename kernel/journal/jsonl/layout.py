@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 
 from .disk import Disk
@@ -30,6 +30,7 @@ class Layout:
         self.root = root = os.path.abspath(root)
         self.lock = f"{root}/lock"
         self.index = f"{root}/index.sqlite"
+        self.reserve = f"{root}/reserve"
         self.log = f"{root}/log"
         self.sessions = f"{root}/sessions"
         self.pending = f"{root}/sessions/pending"
@@ -111,13 +112,18 @@ class Layout:
         """Replace a file atomically, by writing `path.new` and renaming it."""
         draft = f"{path}.new"
         self.disk.remove(draft)
-        with closing(self.disk.open(draft, write=True)) as file:
-            offset = 0
-            for chunk in chunks:
-                file.write(offset, chunk)
-                offset += len(chunk)
-            if durable:
-                file.sync()
+        try:
+            with closing(self.disk.open(draft, write=True)) as file:
+                offset = 0
+                for chunk in chunks:
+                    file.write(offset, chunk)
+                    offset += len(chunk)
+                if durable:
+                    file.sync()
+        except OSError:
+            with suppress(OSError):
+                self.disk.remove(draft)  # or it would keep the last of the disk's room
+            raise
         self.disk.rename(draft, path)
         if durable:
             self.disk.sync([os.path.dirname(path)])

@@ -7,7 +7,7 @@ invalid line there is damage. Only the last commit can have been torn by a crash
 """
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from msgspec import Struct
 from ..record import FORMAT_VERSION, BadRecord, Codec, NewerFormat, Record, seal, trim, unseal
 from .disk import File
 from .layout import Layout
+from .reserve import is_out_of_room
 
 _MARK = b'{"v":%d,"after":' % FORMAT_VERSION
 _SMALL_COMMIT = 16 << 10
@@ -55,6 +56,8 @@ class LogWriter:
     def __init__(self, layout: Layout, padding: int) -> None:
         self._layout = layout
         self._padding = padding
+        self.may_pad = True
+        """False while the disk is short of room, which padding would only add to."""
         self._file: File | None = None
         self._end = self._size = 0
         self._written: list[str] = []
@@ -85,11 +88,13 @@ class LogWriter:
             self._file = layout.disk.open(path, write=True)
             layout.disk.sync([layout.log])
         end = self._end + len(data)
-        if end > self._size and len(data) < _SMALL_COMMIT:
+        if self.may_pad and end > self._size and len(data) < _SMALL_COMMIT:
             # A sync that changes no size skips the filesystem's own journal, and is far cheaper.
             self._size = end + self._padding
-            with suppress(OSError):
+            try:
                 self._file.write(end, bytes(self._padding))
+            except OSError:
+                self._file.truncate(self._end)  # give back what room there was
         self._file.write(self._end, data)
         self._file.sync()
 
@@ -125,6 +130,7 @@ class LogReader:
         """The file, line and reason of each loss of acknowledged records."""
         self._layout = layout
         self._last_mark: int | None = None
+        self._marked_segment = ""
         self._offset = 0
         self._read_to = _number(self.segments[0]) - 1 if self.segments else 0
         self._unsound: tuple[str, int, str] | None = None
@@ -150,6 +156,7 @@ class LogReader:
                 if (line := trim(line)).startswith(_MARK):
                     after = msgspec.json.decode(unseal(line), type=_Mark).after
                     self._on_mark(after, strays + decision)
+                    self._marked_segment = path
                     decision, strays, broken = [], [], False
                 elif line:
                     decision.append(Logged(Codec.parse(line), line + b"\n"))
@@ -179,8 +186,22 @@ class LogReader:
 
     def restate(self) -> None:
         """Write the last commit again, since no later mark confirms that it reached the disk."""
-        if (after := self._last_mark) is not None:
-            lines = [each.line for each in self.records if each.record.position > after]
-            path = _next_segment(self._layout, after)
+        if (after := self._last_mark) is None:
+            return
+        lines = [each.line for each in self.records if each.record.position > after]
+        path = _next_segment(self._layout, after)
+        try:
             self._layout.write(path, [b"".join([_mark(after), *lines])])
-            self.segments.append(path)
+        except OSError as error:
+            if not is_out_of_room(error):
+                raise
+            self._rewrite_in_place(self._marked_segment)
+            self._layout.write(path, [_mark(self._read_to)])
+        self.segments.append(path)
+
+    def _rewrite_in_place(self, path: str) -> None:
+        """Takes no room. A sync alone would skip the pages that a failed one has called clean."""
+        with closing(self._layout.disk.open(path, write=True)) as file:
+            file.write(0, self._layout.read(path) or b"")
+            file.sync()
+        self._layout.disk.sync([self._layout.log])

@@ -16,12 +16,12 @@ from greenroom.bus import Event
 from ...errors import JournalError
 from ..port import AT_ONCE, DELETED, LOST, View
 from ..record import BadRecord, Codec, NewerFormat, Record, is_torn, trim
-from . import lines, recovery
+from . import lines, recovery, starting
 from .disk import Disk, File, RealDisk
 from .files import STRETCH_BYTES, FileFault, SessionFiles
 from .layout import Layout
 from .log import LogReader
-from .modes import recover
+from .reserve import Reserve
 
 _RECORD_START = re.compile(rb'(?=\{"v":1,"session_id":")')
 _RECORD = re.compile(rb'.*,"crc":"[0-9a-f]{8}"\}', re.DOTALL)
@@ -125,16 +125,22 @@ def repair(path: str | os.PathLike[str], view: View[Any], *, disk: Disk | None =
         with ExitStack() as held:
             held.callback(recovery.take_store(layout))
             sound_index = not any(_index_problems(files))
-            log = LogReader(layout)
-            _keep_damaged_log(layout, log, report)
-            with closing(recovery.index_for_writing(files, rebuild=not sound_index)) as index:
-                recover(files, index, log)
+            (reserve := Reserve(layout)).draw()  # the next start refills it
+            _keep_damaged_log(layout, LogReader(layout), report)
+            starting.start(files, reserve, repairing=True, rebuild=not sound_index).index.close()
             _repair_files(files, _noted(files, report), report)
-            recovery.index_for_writing(files, rebuild=True).close()
-            recovery.seal_index(layout, trusted=True)
+            _rebuild_index(files)
     except (OSError, sqlite3.Error) as error:
         raise JournalError(f"the store {layout.root} cannot be repaired: {error}") from error
     return report
+
+
+def _rebuild_index(files: SessionFiles[Any]) -> None:
+    try:
+        recovery.index_for_writing(files, rebuild=True).close()
+        recovery.seal_index(files.layout, trusted=True)
+    except (OSError, sqlite3.Error):  # the records are mended, and the next start makes an index
+        recovery.discard_index(files.layout)
 
 
 def _repair_files(files: SessionFiles[Any], noted: _Noted, report: Report) -> None:

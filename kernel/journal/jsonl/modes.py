@@ -1,7 +1,6 @@
 """The two ways to open a store: as its one writer, or as a reader while any writer runs."""
 
 import asyncio
-import sqlite3
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Generic
@@ -11,34 +10,19 @@ from msgspec import Struct
 from ..port import E
 from . import recovery
 from .backlog import Backlog
-from .checkpoint import Checkpointer, merge_pending, scrub, write_cut
+from .checkpoint import Checkpointer
 from .commit import Committer
-from .files import SessionFiles, Stored
-from .index import Index, is_corruption
-from .log import Logged, LogReader, LogWriter, remove_segments, segments
-from .store import Store
+from .files import Stored
+from .index import Index
+from .log import Logged, LogReader, LogWriter, segments
+from .starting import start
+from .store import READERS, Store
 
 
 class Tuning(Struct, frozen=True):
     checkpoint_bytes: int
     checkpoint_seconds: float
     lag_bytes: int
-
-
-def recover(files: SessionFiles[E], index: Index[E], log: LogReader) -> int:
-    """Empty the log into the files, and return the last position taken. It blocks."""
-    layout = files.layout
-    log.restate()
-    backlog = recovery.load_backlog(files, index, log)
-    backlog.end = backlog.highest
-    write_cut(files, index, backlog.cut())
-    for draft in layout.files(layout.log, ".new"):
-        layout.disk.remove(draft)
-    remove_segments(layout, log.segments)
-    layout.disk.sync([layout.log])  # a killed process may have removed a segment and not synced
-    merge_pending(files, index)
-    scrub(files, index)
-    return max(backlog.end, int(index.meta("highest")))
 
 
 class Writer(Generic[E]):
@@ -55,44 +39,30 @@ class Writer(Generic[E]):
 
     async def open(self) -> None:
         store, tuning = self._store, self._tuning
+        log = LogWriter(store.layout, min(tuning.checkpoint_bytes, 256 << 10))
         try:
-            await store.attach(*await store.blocking(self._take))
+            backlog, connections, old_segments = await store.blocking(self._take)
+            await store.attach(backlog, connections)
+            self.checkpointer = Checkpointer(
+                store, log, tuning.checkpoint_bytes, tuning.checkpoint_seconds, old_segments
+            )
         except BaseException:
             await store.release(self._held.close)
             raise
-        log = LogWriter(store.layout, min(tuning.checkpoint_bytes, 256 << 10))
-        self.checkpointer = Checkpointer(
-            store, log, tuning.checkpoint_bytes, tuning.checkpoint_seconds
-        )
+        log.may_pad = not old_segments
         self.committer = Committer(store, log, self.checkpointer, tuning.lag_bytes, self._on_sync)
         store.on_adopt = self.checkpointer.notice
         self._checkpoint_task = asyncio.create_task(self.checkpointer.run())
 
-    def _take(self) -> tuple[Backlog[E], list[Index[E]]]:
-        files, layout = self._store.files, self._store.layout
-        self._held.callback(recovery.take_store(layout))
-        try:
-            index, end = self._recover(rebuild=False)
-        except sqlite3.DatabaseError as error:
-            if not is_corruption(error):
-                raise
-            index, end = self._recover(rebuild=True)
-        connections = [index]
-        for _ in range(2):
-            reader = Index(layout.disk.connect(layout.index), files.view.entry_type)
-            connections.append(self._held.enter_context(closing(reader)))
-        return Backlog(end), connections
-
-    def _recover(self, *, rebuild: bool) -> tuple[Index[E], int]:
-        files = self._store.files
-        log = LogReader(files.layout)
-        recovery.refuse_damage(log)
-        with ExitStack() as on_failure:
-            index = recovery.index_for_writing(files, rebuild=rebuild)
-            on_failure.callback(index.close)
-            end = recover(files, index, log)
-            self._held.push(on_failure.pop_all())
-        return index, end
+    def _take(self) -> tuple[Backlog[E], list[Index[E]], list[str]]:
+        files, reserve, hold = self._store.files, self._store.reserve, self._held.enter_context
+        self._held.callback(recovery.take_store(files.layout))
+        started = start(files, reserve)
+        index = hold(closing(started.index))
+        readers = [hold(closing(recovery.connect_again(files, index))) for _ in range(READERS)]
+        if not started.segments:
+            reserve.refill()
+        return started.backlog, [index, *readers], started.segments
 
     async def refresh(self) -> None:
         """Does nothing: a writer's state is always current."""
@@ -108,7 +78,7 @@ class Writer(Generic[E]):
             await store.join()
             self.checkpointer.stop()
             await self._checkpoint_task
-            await self.checkpointer.finish()
+            await self.checkpointer.purge()
         finally:
             await store.release(seal_and_unlock)
 
@@ -175,10 +145,10 @@ class Reader(Generic[E]):
         recovery.refuse_damage(log)
         self._sync_log()
         with ExitStack() as on_failure:
-            index, connect = recovery.index_for_reading(files)
+            index = recovery.index_for_reading(files)
             connections = [on_failure.enter_context(closing(index))]
-            for _ in range(2):
-                another = Index(connect(), files.view.entry_type)
+            for _ in range(READERS):
+                another = recovery.connect_again(files, index)
                 connections.append(on_failure.enter_context(closing(another)))
             self._covered = index.meta("covered")
             backlog = recovery.load_backlog(files, index, log)

@@ -6,10 +6,9 @@ beyond the last one. A reader keeps the backlog in memory and writes nothing. Al
 
 import os
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 import msgspec
 
@@ -24,10 +23,10 @@ from .files import FileFault, SessionFiles, Stored
 from .index import SCHEMA_VERSION, Index, Update
 from .layout import Layout
 from .log import Logged, LogReader
-
-Connect = Callable[[], sqlite3.Connection]
+from .reserve import is_out_of_room
 
 _CHECKED_AFTER_A_CRASH = 32 << 20
+_BATCH_FILES, _BATCH_BYTES = 500, 8 << 20
 _log = Log(__name__)
 
 
@@ -74,74 +73,117 @@ def usable_index(
 ) -> Index[E] | None:
     """The store's index, unless it is missing, was modified or was made for another view."""
     layout, index = files.layout, None
-    stamp, seal = layout.disk.stat(layout.index), layout.read(layout.seal)
+    try:
+        stamp, seal = layout.disk.stat(layout.index), layout.read(layout.seal)
+    except OSError:
+        return None
     if seal not in (None, msgspec.json.encode(stamp)):
         return None
-    with suppress(sqlite3.DatabaseError):
+    try:
         index = Index(layout.disk.connect(layout.index, write=write), files.view.entry_type)
         doubt = write and seal is None and (stamp is None or stamp.size < _CHECKED_AFTER_A_CRASH)
         design = index.meta("design")
-        if (any_design or design == _design(files)) and (not doubt or index.is_intact()):
+        fits = design is not None if any_design else design == _design(files)
+        if fits and (not doubt or index.is_intact()):
             return index
+    except sqlite3.DatabaseError as error:
+        if write and is_out_of_room(error):  # the index is sound, and a new one would need more
+            if index is not None:
+                index.close()
+            raise
     if index is not None:
         index.close()
     return None
+
+
+def discard_index(layout: Layout) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        layout.remove(layout.index + suffix)
+    layout.disk.sync([layout.root])
 
 
 def index_for_writing(files: SessionFiles[E], *, rebuild: bool = False) -> Index[E]:
     layout, disk = files.layout, files.disk
     index = None if rebuild else usable_index(files, write=True)
     if fresh := index is None:
-        for suffix in ("-wal", "-shm", ""):
-            disk.remove(layout.index + suffix)
-        disk.sync([layout.root])
+        discard_index(layout)
     index = index or Index(disk.connect(layout.index, write=True), files.view.entry_type)
     try:
         if disk.stat(layout.seal) is not None:
-            disk.remove(layout.seal)
+            layout.remove(layout.seal)
             disk.sync([layout.state])
         if fresh:
-            with index.writing(disk):
-                _rebuild(files, index)
+            _rebuild(files, index)
     except BaseException:
         index.close()
         raise
     return index
 
 
-def index_for_reading(files: SessionFiles[E]) -> tuple[Index[E], Connect]:
-    """The store's index, or one rebuilt in memory, and a function that connects to it again."""
-    if (index := usable_index(files, write=False)) is not None:
-        return index, lambda: files.disk.connect(files.layout.index)
-    name = f"file:{os.urandom(16).hex()}?mode=memory&cache=shared"
+def index_for_reading(files: SessionFiles[E]) -> Index[E]:
+    """The store's index, or one rebuilt in memory."""
+    return usable_index(files, write=False) or index_in_memory(files, write=False)
 
-    def connect() -> sqlite3.Connection:
-        return sqlite3.connect(name, isolation_level=None, check_same_thread=False, uri=True)
 
-    index = Index(connect(), files.view.entry_type)
+def index_in_memory(files: SessionFiles[E], *, write: bool) -> Index[E]:
+    # A shared cache has no limit on its size, but refuses readers during a write. `memdb` makes
+    # them wait.
+    kind = "vfs=memdb" if write else "mode=memory&cache=shared"
+    index = _connect_in_memory(files, f"file:/{os.urandom(16).hex()}?{kind}")
     try:
-        with index.writing(None):
-            _rebuild(files, index)
+        _rebuild(files, index)
     except BaseException:
         index.close()
         raise
-    return index, connect
+    return index
+
+
+def _connect_in_memory(files: SessionFiles[E], uri: str) -> Index[E]:
+    connection = sqlite3.connect(uri, 60, isolation_level=None, check_same_thread=False, uri=True)
+    return Index(connection, files.view.entry_type, memory_uri=uri)
+
+
+def connect_again(files: SessionFiles[E], index: Index[E]) -> Index[E]:
+    """Another connection to `index`, for reading."""
+    if index.memory_uri:
+        return _connect_in_memory(files, index.memory_uri)
+    return Index(files.disk.connect(files.layout.index), files.view.entry_type)
 
 
 def _rebuild(files: SessionFiles[E], index: Index[E]) -> None:
+    """Commits in batches, since one transaction would need room for the index twice.
+
+    The design is noted last, so nobody uses an index that is half built.
+    """
+    highest = 0
+    with index.writing(files.disk):
+        index.create()
+    for batch in _verify_files(files):
+        with index.writing(files.disk):
+            index.put([Update(stored) for stored in batch])
+        highest = max([highest, *(stored.reach for stored in batch)])
+    with index.writing(files.disk):
+        _finish_rebuild(files, index, highest)
+
+
+def _verify_files(files: SessionFiles[E]) -> Iterator[list[Stored[E]]]:
+    batch, size = [], 0
+    for path in files.layout.session_files():
+        try:
+            if stored := files.isolate(path, partial(_verify_file, files, path)):
+                batch.append(stored)
+                size += stored.size
+        except FileFault:
+            _log.error("journal.file_skipped", file=path)
+        if len(batch) >= _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _finish_rebuild(files: SessionFiles[E], index: Index[E], highest: int) -> None:
     layout = files.layout
-    index.create()
-    highest, paths = 0, layout.session_files()
-    while some := list(islice(paths, 500)):
-        found = []
-        for path in some:
-            try:
-                if stored := files.isolate(path, partial(_verify_file, files, path)):
-                    found.append(stored)
-            except FileFault:
-                _log.error("journal.file_skipped", file=path)
-        index.put([Update(stored) for stored in found])
-        highest = max([highest, *(stored.reach for stored in found)])
     for path in layout.files(layout.tombstones):
         for line in filter(trim, (layout.read(path) or b"").split(b"\n")):
             try:

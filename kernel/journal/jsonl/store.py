@@ -8,10 +8,10 @@ costs less than switching to a thread.
 import asyncio
 import sqlite3
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -23,21 +23,28 @@ from . import pending
 from .backlog import Backlog, Tail
 from .files import SessionFiles, Stored
 from .index import Index, is_corruption
+from .reserve import Reserve
 
 T = TypeVar("T")
 
 FAILURES = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeEncodeError)
+
+Lane = Literal["list", "filter", "search"]
+"""Each kind of query has a connection of its own, so that a slow one holds up no other kind."""
+_LANES: tuple[Lane, ...] = ("list", "filter", "search")
+READERS = 1 + len(_LANES)
 
 
 class Store(Generic[E]):
     backlog: Backlog[E]
     index: Index[E]
     """For blocking work under `writing`."""
-    _queries: Index[E]
+    _queries: dict[Lane, Index[E]]
     _lookups: Index[E]
 
-    def __init__(self, files: SessionFiles[E]) -> None:
+    def __init__(self, files: SessionFiles[E], reserve: Reserve) -> None:
         self.files = files
+        self.reserve = reserve
         self.layout = files.layout
         self.disk = files.disk
         self.writing = asyncio.Lock()
@@ -47,19 +54,22 @@ class Store(Generic[E]):
         self.writable = False
         self.index_damaged = False
         self.on_adopt: Callable[[], None] = lambda: None
-        self._querying = asyncio.Lock()
+        self._querying = {lane: asyncio.Lock() for lane in _LANES}
         self._connections: list[Index[E]] = []
         self._jobs: set[asyncio.Future[Any]] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._released = False
 
     async def attach(self, backlog: Backlog[E], connections: list[Index[E]]) -> None:
-        """Start to use a backlog, and three connections to the matching index."""
+        """Start to use a backlog, the matching index, and `READERS` more connections to it."""
         old = connections
         try:
-            async with self._querying:
+            async with AsyncExitStack() as held:
+                for lock in self._querying.values():
+                    await held.enter_async_context(lock)
                 old, self._connections = self._connections, connections
-                self.index, self._queries, self._lookups = connections
+                self.index, self._lookups, *others = connections
+                self._queries = dict(zip(_LANES, others, strict=True))
                 self.backlog = backlog
         finally:
             for each in old:
@@ -111,10 +121,10 @@ class Store(Generic[E]):
         except FAILURES as error:
             raise self.explain(error) from error
 
-    async def query(self, work: Callable[[Index[E]], T]) -> T:
+    async def query(self, work: Callable[[Index[E]], T], lane: Lane = "list") -> T:
         """Read the index off the loop."""
-        async with self._querying:
-            return await self.blocking(partial(work, self._queries))
+        async with self._querying[lane]:
+            return await self.blocking(partial(work, self._queries[lane]))
 
     def point(self, work: Callable[[Index[E]], T]) -> T:
         """Run a quick look-up on the event loop. Raises `JournalError` or `RuntimeStopped`."""

@@ -22,8 +22,8 @@ async def listed(journal, **query):
     return [entry.id for entry in await journal.entries(Query(**query))]
 
 
-async def found(journal, text, limit=10):
-    return [entry.id for entry in await journal.search(text, limit)]
+async def found(journal, text, limit=10, **tenant):
+    return [entry.id for entry in await journal.search(text, limit, **tenant)]
 
 
 class Conformance:
@@ -185,6 +185,76 @@ class Conformance:
         assert await found(journal, "late arrived") == await found(journal, "parc") == []
         await journal.append([noted("a", 4, "it arrived", time=3)])
         assert await found(journal, "late arrived") == ["a"]
+
+    async def test_search_finds_words_in_text_without_spaces(self, journal):
+        await write(journal, "zh", "我想把下周的机票改到北京iPhone15。")
+        await write(journal, "ja", "東京でラーメンを食べました")
+        await write(journal, "th", "ฉันต้องการคืนเงินค่าตั๋ว")
+        await write(journal, "ko", "서울에서 만나요")
+        words = {
+            "zh": "机票 票 下周的机票 iphone15",
+            "ja": "ラーメン ﾗｰﾒﾝ 食べ",
+            "th": "คืนเงิน ค่า ตั",
+        }
+        for name, some in {**words, "ko": "서울"}.items():
+            for word in some.split():
+                assert await found(journal, word) == [name], word
+        assert sorted(await found(journal, "京")) == ["ja", "zh"]
+        for absent in ("票机", "机票 東京", "食へ", "เงินคืน"):
+            assert await found(journal, absent) == [], absent
+
+    async def test_search_ignores_accents_either_way(self, journal):
+        await write(journal, "with", "Café, Łódź, İstanbul", time=2)
+        await write(journal, "without", "cafe lodz istanbul", time=1)
+        for text in ("cafe", "CAFÉ", "cafe\u0301", "łódź", "lodz", "Istanbul"):
+            assert await found(journal, text) == ["with", "without"], text
+
+    async def test_search_wants_every_one_of_many_words_in_a_long_session(self, journal):
+        words = [f"word{n}" for n in range(4000)]
+        await write(journal, "a", *(" ".join(words[n : n + 800]) for n in range(0, 4000, 800)), "z")
+        await write(journal, "b", " ".join(words))
+        assert await found(journal, " ".join(words)) == ["b", "a"]
+        assert await found(journal, " ".join([*words[::100], "z"])) == ["a"]
+
+    async def test_a_metadata_filter_follows_changes_and_deletes(self, journal):
+        for name in "abc":
+            await journal.append([opened(name), marked(name, 2, metadata={"plan": "free", "n": 1})])
+        await journal.append([marked("a", 3, metadata={"plan": "pro", "n": 1.0})])
+        await journal.delete("c", at(1))
+        await write(journal, "c")
+        assert await listed(journal, metadata={"plan": "free"}) == ["b"]
+        assert await listed(journal, metadata={"plan": "pro", "n": 1}) == ["a"]
+        assert await listed(journal, metadata={"n": True}) == ["b", "a"]
+
+    async def test_a_tenant_lists_and_finds_only_its_own(self, journal):
+        tenants = {"a": "acme", "b": "acme", "c": "Acme", "d": "", "e": ODD_TEXT * 999, "f": None}
+        for name, tenant in tenants.items():
+            await write(journal, name, "parcel", tenant=tenant)
+            await journal.append([marked(name, 3, metadata={"n": 1}, flagged=True)])
+        for tenant in {*tenants.values(), "nobody"}:
+            own = [name for name in "fedcba" if tenant in (None, tenants[name])]
+            assert await found(journal, "parcel", tenant=tenant) == own
+            assert await found(journal, "", tenant=tenant) == []
+            for more in ({}, {"metadata": {"n": 1}}, {"flagged": True}, {"top_level": True}):
+                assert await listed(journal, tenant=tenant, **more) == own
+        assert (await journal.entry("a")).tenant == "acme"
+        assert await listed(journal, tenant="acme", limit=1, before=(at(0), "b")) == ["a"]
+        assert await found(journal, "parcel", limit=1, tenant="acme") == ["b"]
+
+    async def test_naming_a_session_does_not_get_past_a_tenant_filter(self, journal):
+        await write(journal, "a", tenant="acme")
+        await write(journal, "child", ancestors=["a"], tenant="acme")
+        for query in ({"root": "a"}, {"parent": "a"}, {"prefix": "ch"}):
+            assert "child" in await listed(journal, tenant="acme", **query)
+            assert await listed(journal, tenant="other", **query) == []
+
+    async def test_an_id_that_is_made_again_has_only_its_new_tenant(self, journal):
+        await write(journal, "a", "parcel", tenant="old")
+        await journal.delete("a", at(1))
+        await write(journal, "a", "parcel", tenant="new")
+        for tenant, own in (("old", []), ("new", ["a"])):
+            assert await listed(journal, tenant=tenant) == own
+            assert await found(journal, "parcel", tenant=tenant) == own
 
     async def test_any_text_is_a_valid_search(self, journal):
         await write(journal, "a", "this AND that, or NOT near")
@@ -366,6 +436,15 @@ class DurableConformance(Conformance):
         assert await journal.load_snapshot("a") == b"state"
         assert await journal.load_cursor("mail") == {3: 1}
         assert await drain(journal) == feed
+
+    async def test_tenants_words_and_filters_outlive_a_restart(self, journal, reopen):
+        for name in "ab":
+            await write(journal, name, "café 机票", tenant=f"of {name}")
+            await journal.append([marked(name, 3, metadata={"n": 1})])
+        journal = await reopen(journal)
+        await journal.append([noted("a", 4, "later")])
+        assert await found(journal, "cafe 机票 later", tenant="of a") == ["a"]
+        assert await listed(journal, tenant="of b", metadata={"n": 1}) == ["b"]
 
     async def test_positions_go_on_rising_after_a_restart(self, journal, reopen):
         await write(journal, "a", "one")

@@ -13,6 +13,7 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 
 class Opened(Struct, frozen=True):
     ancestors: tuple[str, ...] = ()
+    tenant: str | None = None
 
 
 class Noted(Struct, frozen=True):
@@ -39,7 +40,7 @@ class NotesView:
     def fold(self, entry, event):
         entry.seq, entry.updated_at = event.seq, event.at
         if event.topic == "opened":
-            entry.ancestors = event.data.ancestors
+            entry.ancestors, entry.tenant = event.data.ancestors, event.data.tenant
         elif event.topic == "noted":
             entry.notes += 1
         elif event.topic == "marked":
@@ -60,8 +61,8 @@ def at(seconds):
     return START + timedelta(seconds=seconds)
 
 
-def opened(session_id, *ancestors, time=0):
-    return Event("opened", session_id, None, 1, at(time), Opened(ancestors))
+def opened(session_id, *ancestors, time=0, tenant=None):
+    return Event("opened", session_id, None, 1, at(time), Opened(ancestors, tenant))
 
 
 def noted(session_id, seq, text="note", *, key=None, time=0):
@@ -72,9 +73,9 @@ def marked(session_id, seq, *, time=0, **fields):
     return Event("marked", session_id, None, seq, at(time), Marked(**fields))
 
 
-async def write(journal, session_id, *texts, ancestors=(), time=0):
+async def write(journal, session_id, *texts, ancestors=(), time=0, tenant=None):
     """Store a new session with a note for each text, one decision each. Returns its events."""
-    events = [opened(session_id, *ancestors, time=time)]
+    events = [opened(session_id, *ancestors, time=time, tenant=tenant)]
     events += [noted(session_id, seq, text, time=time) for seq, text in enumerate(texts, 2)]
     for stored in [journal.append([event]) for event in events]:
         await stored

@@ -33,6 +33,7 @@ class FragileDisk:
     def __init__(self, random):
         self.random = random
         self.failure_rate = 0
+        self.errno = errno.EIO
         self.steps_left = None
         self._root = Node(folder=True)
         self._clock = self._commits = 0
@@ -43,7 +44,7 @@ class FragileDisk:
             self.steps_left -= 1
         self._powered()
         if self.random.random() < self.failure_rate:
-            raise OSError(errno.EIO, "injected failure")
+            raise OSError(self.errno, "injected failure")
 
     def _powered(self):
         if self.steps_left is not None and self.steps_left < 0:

@@ -129,6 +129,7 @@ async def until_the_power_goes(disk, life):
 def simulate(seed):
     random = Random(seed)
     disk = FragileDisk(random)
+    disk.errno = errno.ENOSPC if seed % 2 else errno.EIO
     clients = [Client(f"s{n}", random) for n in range(4)]
     checkpoint = random.choice([1, 2000, 9000, 10**6])
     sizes = {"checkpoint_bytes": checkpoint, "lag_bytes": checkpoint * 2, "stretch_bytes": 3000}

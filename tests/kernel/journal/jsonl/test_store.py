@@ -305,7 +305,7 @@ async def test_no_byte_of_a_deleted_tree_is_left_anywhere(start, root):
     await journal.append([noted("root", 13, "zanzibar, still in the log")])
     reader = await start(read_only=True)
     places = {path.relative_to(root).parts[0] for path in holders(root, "anzibar")}
-    assert places >= {"sessions", "log", "snapshots", "aside", "index.sqlite-wal"}
+    assert places >= {"sessions", "log", "snapshots", "aside", "index.sqlite"}
     assert len(await journal.delete("root", at(1))) == 81
     assert holders(root, "anzibar") == []
     assert len(await journal.search("ok3", 999)) == len(await listed(reader)) == 40

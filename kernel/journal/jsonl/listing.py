@@ -1,0 +1,82 @@
+"""Turns a `Query` into SQL over the index. SQL only narrows the rows: `Query.matches` decides."""
+
+import hashlib
+import sqlite3
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ..port import AT_ONCE, Query
+from ..terms import metadata_digests
+
+MICROSECOND = timedelta(microseconds=1)
+Term = tuple[str, Sequence[object]]
+"""A condition on a row of `sessions`, and its arguments."""
+
+_LAST_CHARACTER = "\U0010ffff"
+_FEW = 2000
+
+
+def micros(time: datetime) -> int:
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - AT_ONCE) // MICROSECOND
+
+
+def tenant_code(tenant: str | None) -> int:
+    """A number that stands for a tenant in the index, or 0 for none."""
+    if tenant is None:
+        return 0
+    digest = hashlib.blake2b(tenant.encode(errors="surrogatepass"), digest_size=7).digest()
+    return int.from_bytes(digest) + 1
+
+
+def tags_of(metadata: Mapping[str, Any]) -> set[int]:
+    """Two bytes for each item: enough to narrow a list, and too few to give a deleted one away."""
+    return {int.from_bytes(digest[:2]) for digest in metadata_digests(metadata)}
+
+
+def select(db: sqlite3.Connection, query: Query, more: Sequence[Term] = ()) -> Term:
+    """A statement that gives the slot of each candidate's entry, latest first."""
+    terms, source = [*_narrow(query), *more], "sessions"
+    in_family = query.parent is not None or query.root is not None
+    must_sort = bool(query.prefix) or query.root is not None
+    tenant = tenant_code(query.tenant)
+    tagged = f"FROM tags WHERE tag = ?{f' AND tags.tenant = {tenant}' if tenant else ''}"
+    count = f"SELECT count(*) FROM (SELECT 1 {tagged} LIMIT {_FEW})"
+    tags = sorted((db.execute(count, (t,)).fetchone()[0], t) for t in tags_of(query.metadata))
+    has_tag = (
+        "EXISTS (SELECT 1 FROM tags WHERE (tag, tenant, session) = (?, sessions.tenant, number))"
+    )
+    terms += [(has_tag, [tag]) for _, tag in tags[:4]]
+    if tags and tags[0][0] < _FEW:  # with more, a walk back in time soon fills a page
+        terms.append((f"number IN (SELECT session {tagged})", [tags[0][1]]))
+        source, must_sort = "sessions NOT INDEXED", True
+    elif tenant and not in_family:
+        terms.append(("tenant != 0 AND tenant = ?", [tenant]))
+        source, must_sort = "sessions INDEXED BY by_tenant", False
+    where = " AND ".join(sql for sql, _ in terms) or "1"
+    order = "+updated DESC, +id DESC" if must_sort else "updated DESC, id DESC"
+    arguments = [each for _, some in terms for each in some]
+    return f"SELECT entry FROM {source} WHERE {where} ORDER BY {order}", arguments
+
+
+def _narrow(query: Query) -> list[Term]:
+    """A `+` keeps SQLite from an index that would make it sort every session."""
+    terms: list[Term] = []
+    selective = query.prefix or query.root is not None or query.flagged
+    if query.parent is not None:
+        terms.append(("parent = ?", [query.parent]))
+    if query.top_level:
+        by_time = selective or query.archived is None
+        terms.append(("+parent IS NULL" if by_time else "parent IS NULL", ()))
+    if query.archived is not None:
+        terms.append(("archived = ?", [query.archived]))
+    if query.flagged:
+        terms.append(("flagged", ()))
+    if query.root is not None:
+        terms.append(("(id = ? OR root = ?)", [query.root] * 2))
+    if query.prefix:
+        span = [query.prefix, query.prefix + _LAST_CHARACTER * 2]
+        terms.append(("(id BETWEEN ? AND ? OR hash BETWEEN ? AND ?)", span * 2))
+    if query.before:
+        terms.append(("(updated, id) < (?, ?)", [micros(query.before[0]), query.before[1]]))
+    return terms
