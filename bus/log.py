@@ -4,6 +4,9 @@ import logging
 import traceback
 from typing import Any
 
+_FIRST_FRAMES = 16
+_LAST_FRAMES = 4
+
 
 class Log:
     """A structlog logger that follows the application's configuration, if there is one.
@@ -32,7 +35,27 @@ class Log:
 
 
 def failure_fields(error: BaseException) -> dict[str, str]:
-    """Say what was raised and where. The exception's text stays out: it may quote a message."""
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    where = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
+    """Say what was raised and where. The exception's text stays out: it may quote a message.
+
+    An exception that stands for one in another process gives its place as `remote_frames`.
+    """
+    where = vars(error).get("remote_frames") or " > ".join(_places(error))
     return {"error": type(error).__name__, "where": where}
+
+
+def _places(error: BaseException) -> list[str]:
+    """The last frames, and before them all that are not ours, since one is the user's own line."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+        frames += traceback.walk_tb(error.__traceback__)
+    places = [
+        f"{frame.f_code.co_filename}:{line}"
+        for depth, (frame, line) in enumerate(frames, -len(frames))
+        if depth >= -_LAST_FRAMES
+        or not str(frame.f_globals.get("__name__")).startswith("greenroom.")
+    ]
+    places = list(dict.fromkeys(places))  # recursion repeats them
+    if len(places) > _FIRST_FRAMES + _LAST_FRAMES:
+        places[_FIRST_FRAMES:-_LAST_FRAMES] = ["..."]
+    return places

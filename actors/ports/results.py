@@ -1,6 +1,6 @@
 """What a tool returns, and how any value becomes text and images for a model."""
 
-from collections.abc import AsyncGenerator, Awaitable, Generator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ..values.errors import ToolError
 from ..values.messages import Image
+from .plain import Flattener
 
 
 class ToolOutput(Struct, frozen=True):
@@ -25,6 +26,11 @@ class ToolOutput(Struct, frozen=True):
 
     @classmethod
     def of(cls, value: object) -> "ToolOutput":
+        """Any value as text and images. What is not text or an image becomes JSON.
+
+        Raises:
+            ToolError: It has nothing to show, or is work that has not been done.
+        """
         match value:
             case str():
                 return cls(value)
@@ -36,21 +42,21 @@ class ToolOutput(Struct, frozen=True):
                 return cls(value.decode(errors="replace"))
             case Image():
                 return cls(images=[value])
+            case list() | tuple() if value and all(isinstance(each, Image) for each in value):
+                return cls(images=list(value))
+        flattener = Flattener()
         try:
-            return cls(msgspec.json.encode(value, enc_hook=_plain).decode())
+            plain = flattener.flatten(value)
+        except RecursionError:
+            raise ToolError("it is nested too deeply") from None
+        try:
+            text = msgspec.json.encode(plain, enc_hook=flattener.flatten).decode()
         except (TypeError, ValueError, RecursionError):
-            return cls(str(value))
+            text = str(plain)
+        return cls(text, tuple(flattener.images))
 
 
 class RunOutput(ToolOutput, frozen=True):
     """The result of a run's call, whose `value` the run gets whatever the outcome."""
 
     value: Any = None
-
-
-def _plain(value: Any) -> object:
-    if isinstance(value, (Awaitable, Generator, AsyncGenerator)):
-        raise ToolError(f"it returned a {type(value).__name__}, which has not been run")
-    if isinstance(value, Mapping):
-        return dict(value)
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)

@@ -1,18 +1,24 @@
 """Tools made of Python functions: async ones, blocking ones and durable ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import copy_context
 from functools import partial
+from inspect import iscoroutine
 from typing import Any, TypedDict, Unpack
 
+import msgspec
 import pykka
 from msgspec import Struct
 
+from greenroom.bus import InvalidArgument
 from greenroom.kernel import Child
 
 from ..ports.runs import RunLog
-from ..ports.tools import Context, DurableContext, NeedsApproval, Tool
+from ..ports.tools import Context, DurableContext, NeedsApproval, Tool, takes
+from .lazy import awaited, drained
 from .signature import Signature
+
+Order = str | Callable[[dict[str, Any], Context[Any]], Hashable | None] | None
 
 
 class ToolOptions(TypedDict, total=False):
@@ -20,6 +26,7 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     timeout: float | None
     concurrency: int
+    order: Order
 
 
 class Raised(Struct, frozen=True):
@@ -34,7 +41,18 @@ class FunctionTool(Tool):
     def __init__(
         self, function: Callable[..., Any], signature: Signature, **options: Unpack[ToolOptions]
     ) -> None:
-        super().__init__(signature.spec, **options)
+        common: dict[str, Any] = dict(options)
+        self.order: Order = common.pop("order", None)
+        super().__init__(signature.spec, **common)
+        # A function that reads one parameter, as `SameFile` does, names it as `parameter`.
+        reads = getattr(self.order, "parameter", None) if callable(self.order) else self.order
+        if reads not in (None, *signature.names) or (
+            callable(self.order) and not takes(self.order, "arguments", "context")
+        ):
+            raise InvalidArgument(
+                f"order of tool {self.name!r} must name one of its parameters "
+                f"({', '.join(signature.names)}), or take (arguments, context)"
+            )
         self.function = function
         self.signature = signature
         self.returns = signature.returns
@@ -46,8 +64,23 @@ class FunctionTool(Tool):
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.signature.parse(arguments)
 
+    def order_key(self, arguments: Any, context: Context[Any]) -> Hashable | None:
+        if self.order is None:
+            return None
+        key = self.order(arguments, context) if callable(self.order) else arguments.get(self.order)
+        try:
+            hash(key)
+        except TypeError:
+            return msgspec.json.encode(key, enc_hook=repr, order="sorted")
+        return key
+
+    def bound(self, arguments: Any, context: Context[Any]) -> Callable[[], Any]:
+        """The call, ready to be made."""
+        args, kwargs = self.signature.bind(arguments, context)
+        return partial(self.function, *args, **kwargs)
+
     async def run(self, arguments: Any, context: Context[Any]) -> object:
-        return await self.function(**self.signature.with_context(arguments, context))
+        return await awaited(self.bound(arguments, context))
 
 
 class DurableTool(FunctionTool):
@@ -57,7 +90,7 @@ class DurableTool(FunctionTool):
 
     async def run_durably(self, arguments: Any, context: Context[Any], log: RunLog) -> object:
         def call(run: Context[Any]) -> Any:
-            return self.function(**self.signature.with_context(arguments, run))
+            return awaited(self.bound(arguments, run))
 
         kind = self.signature.context_type
         assert issubclass(kind, DurableContext)
@@ -79,5 +112,10 @@ class BlockingTool(FunctionTool):
     interruptible = False
 
     def request(self, arguments: Any, context: Context[Any]) -> object:
-        arguments = self.signature.with_context(arguments, context)
-        return partial(copy_context().run, partial(self.function, **arguments))
+        return partial(copy_context().run, _call_blocking, self.bound(arguments, context))
+
+
+def _call_blocking(call: Callable[[], object]) -> object:
+    value = call()
+    # An async function behind a plain decorator has yet to begin, and will run on the loop.
+    return awaited(lambda: value) if iscoroutine(value) else drained(value)

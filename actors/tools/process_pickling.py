@@ -5,6 +5,7 @@ path) goes by value. Running the main script again, as `multiprocessing` does, w
 copy of any application that lacks a `__main__` guard.
 """
 
+import dataclasses
 import io
 import sys
 from functools import cache
@@ -17,8 +18,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields
 
+from ..values.type_parts import aliased
+from .annotations import layers
 from .functions import FunctionTool
 
+# Pickle would copy the first, and search every loaded module for the others, which can fail.
+_SENTINELS = {
+    id(getattr(module, name)): (module, name)
+    for module, name in ((dataclasses, "MISSING"), (msgspec, "NODEFAULT"), (msgspec, "UNSET"))
+}
+_FUNCTIONS = (FunctionType, type(cache(print)))
 _STRUCT_OPTIONS = (
     *("frozen", "eq", "order", "tag", "tag_field"),
     *("array_like", "omit_defaults", "forbid_unknown_fields"),
@@ -33,8 +42,8 @@ _MADE_BY_MSGSPEC = (
 )
 
 
-def pack(function: Any, arguments: dict[str, Any]) -> bytes:
-    home = sys.modules.get(function.__module__)
+def pack(function: Any, arguments: object) -> bytes:
+    home = sys.modules.get(getattr(layers(function)[-1], "__module__", ""))
     copied = home is not None and not _importable(home.__name__)
     if copied:
         cloudpickle.register_pickle_by_value(home)
@@ -49,7 +58,7 @@ def pack(function: Any, arguments: dict[str, Any]) -> bytes:
 
 def at_top_of_module(thing: Any) -> bool:
     """Whether a worker can expect to find a function or a class by its name."""
-    return bool(thing.__qualname__.isidentifier() and _importable(thing.__module__))
+    return bool(getattr(thing, "__qualname__", "").isidentifier() and _importable(thing.__module__))
 
 
 @cache
@@ -60,9 +69,11 @@ def _importable(module: str | None) -> bool:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
+        if id(thing) in _SENTINELS:
+            return getattr, _SENTINELS[id(thing)]
         if isinstance(thing, FunctionTool):
             return _itself, (thing.function,)
-        if isinstance(thing, FunctionType) and at_top_of_module(thing):
+        if isinstance(thing, _FUNCTIONS) and at_top_of_module(thing):
             named = getattr(sys.modules.get(thing.__module__), thing.__qualname__, None)
             if isinstance(named, FunctionTool) and named.function is thing:
                 return _function_of_tool, (thing.__module__, thing.__qualname__)
@@ -70,6 +81,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Pydantic's models share parts of their schemas, and each schema names its model. A
             # shared part could still be half loaded when the worker builds a validator from it.
             return _unshared(thing.__reduce__())
+        if type(thing).__name__ in ("NewType", "TypeAliasType") and not _importable(
+            thing.__module__
+        ):
+            return _itself, (aliased(thing),)  # they can be pickled only by name
         reduced = super().reducer_override(thing)
         if reduced is NotImplemented or not isinstance(thing, type):
             return reduced

@@ -25,10 +25,13 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError
 from greenroom.kernel import well_formed
 
+from ..ports.plain import is_builtin
 from ..ports.results import ToolOutput
 from ..ports.tools import Context
-from ..values.errors import OutcomeUnknown, ToolError
+from ..values.errors import ToolError
 from ..values.messages import Image
+from .failures import Crash, hides_outcome
+from .lazy import awaited, drained
 
 LENGTH = struct.Struct("!Q")
 LARGEST_REPORT = 256 * 1024 * 1024
@@ -44,6 +47,8 @@ class Progress(Struct, tag=True):
 
 class Returned(Struct, tag=True):
     output: ToolOutput
+    value: bytes | None = None
+    """The result as JSON that loads as its own type, if the text for the model does not."""
 
 
 class Failed(Struct, tag=True):
@@ -51,7 +56,7 @@ class Failed(Struct, tag=True):
     unknown: bool = False
 
 
-Report = Started | Progress | Returned | Failed
+Report = Started | Progress | Returned | Failed | Crash
 
 
 class HostOnly:
@@ -108,24 +113,39 @@ def _run(call: bytes, send: Callable[[Report], None], runner: asyncio.Runner) ->
     def progress(text: str) -> None:
         send(Progress(well_formed(str(text))))
 
+    def at_home(value: object) -> object:
+        return replace(value, progress=progress) if isinstance(value, Context) else value
+
     try:
-        function, arguments = pickle.loads(call)
+        function, (args, kwargs) = pickle.loads(call)
     except BaseException as error:
-        return Failed(f"The tool did not run: its worker cannot load it. {_describe(error)}")
-    for name, value in arguments.items():
-        if isinstance(value, Context):
-            arguments[name] = replace(value, progress=progress)
+        return Crash.of(error, "The tool did not run: its worker cannot load it. ")
     send(Started())
     try:
-        value = function(**arguments)
-        return Returned(_sendable(runner.run(value) if inspect.iscoroutine(value) else value))
+        value = function(*map(at_home, args), **{k: at_home(v) for k, v in kwargs.items()})
+        result = (
+            runner.run(awaited(lambda: value)) if inspect.iscoroutine(value) else drained(value)
+        )
+        try:
+            output = _sendable(result)
+        except ToolError as error:
+            return Failed(well_formed(f"The tool ran, but its result is unusable: {error}"))
+        return Returned(output, _typed_json(result, output.text))
+    except GreenroomError as error:
+        return Failed(well_formed(str(error)), hides_outcome(error))
     except BaseException as error:
-        return Failed(_describe(error), isinstance(error, OutcomeUnknown))
+        return Crash.of(error)
 
 
-def _describe(error: BaseException) -> str:
-    kind = "" if isinstance(error, GreenroomError) else f"{type(error).__name__}: "
-    return well_formed(f"{kind}{error}")
+def _typed_json(value: object, text: str) -> bytes | None:
+    """For a workflow. The model's text has an object for a named tuple, a note for an image."""
+    if isinstance(value, (str, bytes, bytearray, Image, ToolOutput)) or is_builtin(value):
+        return None
+    try:
+        encoded = msgspec.json.encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return None if encoded == text.encode() else encoded
 
 
 def _sendable(value: object) -> ToolOutput:

@@ -5,7 +5,6 @@ itself does not fail with its process: a restart's backoff would be paid by the 
 """
 
 import asyncio
-import inspect
 import os
 import signal
 import socket
@@ -21,9 +20,10 @@ from msgspec.structs import replace
 from greenroom.bus import InvalidArgument, Log
 from greenroom.kernel import ActorFailed, Cell, Child, LoopActor, Reply, answer
 
-from ..ports.results import ToolOutput
+from ..ports.results import RunOutput, ToolOutput
 from ..ports.tools import Context
 from ..values.errors import OutcomeUnknown, ToolError
+from .failures import Crash, RaisedInWorker
 from .functions import FunctionTool, ToolOptions
 from .process_pickling import at_top_of_module, pack
 from .process_worker import (
@@ -145,8 +145,14 @@ class _Process:
                     case Progress(text):
                         call.progress(text)
                         await asyncio.sleep(0)  # a flood of these must not hold the loop
-                    case Returned(output):
+                    case Returned(output, None):
                         return output
+                    case Returned(output, bytes(value)):
+                        return RunOutput(
+                            output.text, output.images, value=msgspec.json.decode(value)
+                        )
+                    case Crash() as crash:
+                        raise crash.exception()
                     case Failed(text, unknown):
                         raise (OutcomeUnknown if unknown else ToolError)(text)
         await asyncio.wait([self.ended], timeout=_EXIT_SECONDS)
@@ -186,7 +192,7 @@ class ProcessWorker(LoopActor):
             answer(reply, await self._run(call))
         except OSError as error:
             answer(reply, error=ToolError(f"The tool did not run: no process for it ({error})."))
-        except ToolError as error:
+        except (ToolError, RaisedInWorker) as error:
             answer(reply, error=error)
         finally:
             self._wanted = False
@@ -223,8 +229,6 @@ class ProcessTool(FunctionTool):
         refusal = f"tool {self.name!r} cannot have isolation='process'"
         if not hasattr(os, "fork"):
             raise InvalidArgument(f"{refusal}: that needs Linux, macOS or another Unix")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise InvalidArgument(f"{refusal}: it is a generator; return the result instead")
         if not at_top_of_module(function):
             try:
                 pack(function, {})
@@ -239,7 +243,7 @@ class ProcessTool(FunctionTool):
         session: Any = HostOnly("session", id=context.session_id)
         portable = replace(context, deps=HostOnly("deps"), session=session, progress=print)
         try:
-            packed = pack(self.function, self.signature.with_context(arguments, portable))
+            packed = pack(self.function, self.signature.bind(arguments, portable))
         except Exception as error:
             raise ToolError(f"The tool did not run: it cannot be copied ({error}).") from error
         return _Call(packed, self.timeout, context.progress)

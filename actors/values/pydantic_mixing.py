@@ -12,10 +12,7 @@ from types import UnionType
 from typing import (
     Annotated,
     Any,
-    Final,
     Literal,
-    NotRequired,
-    Required,
     Union,
     get_args,
     get_origin,
@@ -33,7 +30,17 @@ from pydantic import (
     WrapSerializer,
 )
 
-from .type_parts import aliased, fields_of, is_field, is_pydantic, needs_pydantic, parts
+from .lenient import LenientDecoder, custom_schema, suits_msgspec
+from .type_parts import (
+    aliased,
+    fields_of,
+    is_field,
+    is_pydantic,
+    needs_pydantic,
+    parts,
+    required_fields,
+    without_marks,
+)
 
 _PLACEHOLDER = "x-msgspec"
 _SEE_THROUGH = (list, tuple, dict, set, frozenset)
@@ -46,7 +53,8 @@ _SAME_IN_FIELD = (
 class Mixer:
     """Rewrites one type. `to_json` turns any value into a JSON value."""
 
-    def __init__(self, to_json: Callable[[Any], Any]) -> None:
+    def __init__(self, to_json: Callable[[Any], Any], lenient: bool) -> None:
+        self._lenient = lenient
         self._to_json = to_json
         self._handed_back: list[Any] = []
         self._records: dict[Any, Any] = {}
@@ -57,7 +65,7 @@ class Mixer:
         if not any(map(_needs_msgspec, parts(kind))):
             return kind
         # Pydantic puts a constraint in the schema only if it can see what is constrained.
-        if not needs_pydantic(kind) and not (constrained and origin in _SEE_THROUGH):
+        if not self._is_pydantics(kind) and not (constrained and origin in _SEE_THROUGH):
             return self._hand_back(kind)
         if origin is Annotated:
             return Annotated[self.rewrite(args[0], constrained=True), *map(_as_field, args[1:])]
@@ -94,12 +102,18 @@ class Mixer:
             schema["$defs"] = ours | {prefix + name: each for name, each in definitions.items()}
         return dict(filled(schema))
 
+    def _is_pydantics(self, kind: Any) -> bool:
+        return needs_pydantic(kind) or (self._lenient and not suits_msgspec(kind))
+
     def _components(self, prefix: str) -> Any:
         template = f"#/$defs/{prefix}{{name}}"
-        return msgspec.json.schema_components(self._handed_back, ref_template=template)
+        hook = custom_schema if self._lenient else None
+        return msgspec.json.schema_components(
+            self._handed_back, schema_hook=hook, ref_template=template
+        )
 
     def _hand_back(self, kind: Any) -> Any:
-        decode = msgspec.json.Decoder(kind).decode
+        decode = (LenientDecoder(kind) if self._lenient else msgspec.json.Decoder(kind)).decode
 
         def load(value: Any) -> Any:
             try:
@@ -132,7 +146,7 @@ class Mixer:
         checked.__doc__ = None if dataclasses.is_dataclass(origin) else origin.__doc__
         if config and config.forbid_unknown_fields:
             checked.__pydantic_config__ = {"extra": "forbid"}
-        checked.__required_keys__ = {*tag, *_required(origin)}
+        checked.__required_keys__ = {*tag, *required_fields(origin)}
         checked.__required_keys__ |= {name for name in fields if is_field(fields[name][1])}
         checked.__annotations__ = {name: Literal[value] for name, value in tag.items()} | {
             name: self._field(*fields[name], alias if alias != name else None)
@@ -141,11 +155,10 @@ class Mixer:
         return self._records[kind]
 
     def _field(self, hint: Any, default: Any, alias: str | None) -> Any:
-        while get_origin(hint) in (Required, NotRequired, Final):
-            [hint] = get_args(hint)
+        hint = without_marks(hint)
         if is_field(default):
             hint = Annotated[hint, default]
-        hint = self.rewrite(hint) if needs_pydantic(hint) else self._hand_back(hint)
+        hint = self.rewrite(hint) if self._is_pydantics(hint) else self._hand_back(hint)
         if not is_field(default):
             with suppress(TypeError):  # there is none, or JSON cannot hold it
                 hint = Annotated[hint, Field(json_schema_extra={"default": self._to_json(default)})]
@@ -167,20 +180,6 @@ def _is_record(kind: Any) -> bool:
     if dataclasses.is_dataclass(kind):
         return all(field.init for field in dataclasses.fields(kind))
     return typing_extensions.is_typeddict(kind)
-
-
-def _required(kind: Any) -> list[str]:
-    if issubclass(kind, Struct):
-        return [field.name for field in msgspec.structs.fields(kind) if field.required]
-    if dataclasses.is_dataclass(kind):
-        fields = dataclasses.fields(kind)
-        return [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING]
-    marks = {name: get_origin(hint) for name, (hint, _) in fields_of(kind).items()}
-    return [  # `__required_keys__` misses the marks of annotations that are text
-        name
-        for name, mark in marks.items()
-        if mark is Required or (mark is not NotRequired and name in kind.__required_keys__)
-    ]
 
 
 def _as_field(note: Any) -> Any:

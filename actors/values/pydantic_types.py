@@ -46,7 +46,7 @@ class _WithoutFieldTitles(GenerateJsonSchema):
 class PydanticType:
     """What `TypeCodec` does, for a type with something of pydantic's in it."""
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, lenient: bool = False) -> None:
         if tuple(map(int, VERSION.split(".")[:2])) < (2, 11):
             raise TypeError(f"pydantic's types need pydantic 2.11 or later, not {VERSION}")
         for part in parts(kind):
@@ -54,7 +54,7 @@ class PydanticType:
                 raise TypeError(f"pydantic 2 would ignore {part!r}")
         if kind is BaseModel:
             raise TypeError("BaseModel has no fields to read back; name the model itself")
-        self._mixer = Mixer(_to_json)
+        self._mixer = Mixer(_to_json, lenient)
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(self._mixer.rewrite(kind))
             self._adapter.rebuild()  # so that a name that is not defined fails now

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, get_args, get_origin
+from typing import Any, Final, NotRequired, Required, get_args, get_origin
 
 from msgspec import Struct
 from msgspec._utils import get_class_annotations  # type: ignore[attr-defined]
@@ -68,3 +68,25 @@ def fields_of(kind: Any) -> dict[str, tuple[Any, Any]]:
     if dataclasses.is_dataclass(origin):
         return {f.name: (hints[f.name], f.default) for f in dataclasses.fields(origin)}
     return {name: (hint, dataclasses.MISSING) for name, hint in hints.items()}
+
+
+def required_fields(kind: Any) -> list[str]:
+    """The fields of a struct, a dataclass or a typed dict that have no default."""
+    if issubclass(kind, Struct):
+        return [field.name for field in fields(kind) if field.required]
+    if dataclasses.is_dataclass(kind):
+        own = dataclasses.fields(kind)
+        return [f.name for f in own if f.default is f.default_factory is dataclasses.MISSING]
+    marks = {name: get_origin(hint) for name, (hint, _) in fields_of(kind).items()}
+    return [  # `__required_keys__` misses the marks of annotations that are text
+        name
+        for name, mark in marks.items()
+        if mark is Required or (mark is not NotRequired and name in kind.__required_keys__)
+    ]
+
+
+def without_marks(hint: Any) -> Any:
+    """The type inside `Required`, `NotRequired` or `Final`."""
+    while get_origin(hint) in (Required, NotRequired, Final):
+        [hint] = get_args(hint)
+    return hint

@@ -1,18 +1,22 @@
 """From a Python type to its JSON Schema, and between its values and JSON.
 
 msgspec does the work, unless the type has something of pydantic's in it. Pydantic is optional and
-slow to import, so it is used only if the user has imported it.
+slow to import, so it is used only if the user has imported it, or for a tool's parameter of a type
+that msgspec cannot read.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from greenroom.bus import InvalidArgument
 
+from .lenient import LenientDecoder, custom_schema, suits_msgspec
 from .type_parts import is_pydantic, parts
 
 if TYPE_CHECKING:
@@ -20,16 +24,20 @@ if TYPE_CHECKING:
 
 
 class TypeCodec:
-    """Get one from `codec_for`. A JSON value here is made of dicts, lists, text and numbers."""
+    """Get one from `codec_for`. A JSON value here is made of dicts, lists, text and numbers.
 
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind
-        self._pydantic = _pydantic_type(kind)
-        self._decode = msgspec.json.Decoder(Any if self._pydantic else kind).decode
+    A `lenient` one is for loading a tool's arguments. It takes more spellings and more types.
+    """
+
+    def __init__(self, kind: Any, lenient: bool = False) -> None:
+        self._kind, self._lenient = kind, lenient
+        self._pydantic = _pydantic_type(kind, lenient)
+        own = Any if self._pydantic else kind
+        self._decode = (LenientDecoder(own) if lenient else msgspec.json.Decoder(own)).decode
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A decoder cannot be pickled, and a tool that holds one may be sent to a shard."""
-        return codec_for, (self._kind,)
+        return (TypeCodec, (self._kind, True)) if self._lenient else (codec_for, (self._kind,))
 
     def schema(self) -> dict[str, Any]:
         """With the type's own definition at the top, where providers want it.
@@ -37,7 +45,11 @@ class TypeCodec:
         Raises:
             TypeError: The type has no schema.
         """
-        schema = self._pydantic.schema() if self._pydantic else msgspec.json.schema(self._kind)
+        if self._pydantic:
+            schema = self._pydantic.schema()
+        else:
+            hook = custom_schema if self._lenient else None
+            schema = msgspec.json.schema(self._kind, schema_hook=hook)
         if (reference := schema.pop("$ref", None)) is None:
             return schema
         definitions, name = schema["$defs"], reference.rpartition("/")[2]
@@ -90,16 +102,23 @@ def _cached(kind: Any, spelling: str) -> TypeCodec:
     return TypeCodec(kind)
 
 
-def _pydantic_type(kind: Any) -> "PydanticType | None":
-    if "pydantic" not in sys.modules and "annotated_types" not in sys.modules:
+def json_of(value: Any) -> Any:
+    """A parameter's default as a JSON value. Raises `TypeError` if JSON cannot hold it."""
+    text = msgspec.json.encode(codec_for(Any).dump(value), enc_hook=os.fspath)
+    return msgspec.json.decode(text)
+
+
+def _pydantic_type(kind: Any, lenient: bool) -> "PydanticType | None":
+    found = None
+    if "pydantic" in sys.modules or "annotated_types" in sys.modules:
+        found = next(filter(is_pydantic, parts(kind)), None)
+    if found is None and not (lenient and not suits_msgspec(kind) and find_spec("pydantic")):
         return None
-    if (found := next(filter(is_pydantic, parts(kind)), None)) is None:
-        return None
-    if "pydantic" not in sys.modules:
+    if found is not None and "pydantic" not in sys.modules:
         raise TypeError(f"only pydantic enforces {found!r}; import it first, or use msgspec.Meta")
     from .pydantic_types import PydanticType
 
-    return PydanticType(kind)
+    return PydanticType(kind, lenient)
 
 
 @cache

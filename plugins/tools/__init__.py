@@ -2,7 +2,8 @@
 
 from .files import Files
 from .memory import Memory
+from .ordering import SameFile
 from .shell import Shell
 from .todos import Todos
 
-__all__ = ["Files", "Memory", "Shell", "Todos"]
+__all__ = ["Files", "Memory", "SameFile", "Shell", "Todos"]

@@ -13,6 +13,7 @@ from greenroom.actors import Context, Image, ToolError, ToolOutput, tool
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
+from .ordering import SameFile
 from .search import Search
 from .settings import OUTPUT, Allow, allowed, check_positive
 from .text import SAMPLE, Encoding, Line, line_end, substitute, with_line_end
@@ -64,14 +65,18 @@ class Files(Plugin):
         self._locks = [threading.Lock() for _ in range(64)]
 
     def provides(self) -> Iterable[object]:
-        searching = tool(isolation="process", idempotent=True, timeout=self._search_timeout)
+        order = SameFile("path")
+        searching = tool(
+            isolation="process", idempotent=True, timeout=self._search_timeout, order=order
+        )
         list_files, grep = searching(self._search.list_files), searching(self._search.grep)
         grep.group = list_files
         writers = [
-            tool(name=name, approval=name not in self._allowed)(method)
+            tool(name=name, approval=name not in self._allowed, order=order)(method)
             for name, method in (("write_file", self._write), ("edit_file", self._edit))
         ]
-        return [tool(name="read_file", idempotent=True)(self._read), *writers, list_files, grep]
+        read_file = tool(name="read_file", idempotent=True, order=order)(self._read)
+        return [read_file, *writers, list_files, grep]
 
     async def start(self, runtime: Any) -> None:
         self._store = self._search.store = runtime.store_path

@@ -40,8 +40,7 @@ class Workspace:
 
     def resolve(self, given: str, *, to_list: bool = False) -> Path:
         """The real path, or `ToolError`. `to_list` also permits the parents of allowed paths."""
-        home = given.partition("/")[0] == "~"  # a folder named ~ invites `rm -r ~`
-        path = self._real(os.path.expanduser(given) if home and "\0" not in given else given)
+        path = self._real(with_home(given))
         if not path.is_relative_to(self.root):
             raise ToolError(f"Refused: {given} leads outside the workspace.")
         if not self._inside(path):
@@ -164,6 +163,12 @@ class Workspace:
                 raise
             with suppress(OSError):  # it is written; some disks cannot sync a folder
                 os.fsync(folder)
+
+
+def with_home(given: str) -> str:
+    """Expand a leading `~`, since a folder of that name invites `rm -r ~`."""
+    home = given.partition("/")[0] == "~"
+    return os.path.expanduser(given) if home and "\0" not in given else given
 
 
 @contextmanager

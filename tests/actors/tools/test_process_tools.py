@@ -243,10 +243,10 @@ def test_what_cannot_work_is_refused_at_definition():
     def locked():
         return lock.locked()
 
-    def generator():
+    async def generator():
         yield
 
     with pytest.raises(InvalidArgument, match=r"'locked'.*cannot be copied.*lock"):
         tool(isolation="process")(locked)
-    with pytest.raises(InvalidArgument, match="generator"):
+    with pytest.raises(InvalidArgument, match="yields"):
         tool(isolation="process")(generator)

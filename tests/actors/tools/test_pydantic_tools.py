@@ -68,7 +68,7 @@ def test_the_schema_has_descriptions_defaults_and_constraints():
 
 
 async def test_a_model_is_told_every_mistake_and_then_the_call_runs(host):
-    wrong = {"to": {"city": "G"}, "size": {"kilos": 21}, "days": 500, "copies": "2", "other": 1}
+    wrong = {"to": {"city": "G"}, "size": {"kilos": 21}, "days": 500, "copies": "two", "other": 1}
     refusal, result = await results(host, ship, wrong, {"to": {"city": "Ghent"}})
     for place in ("to.city", "size.kilos", "days", "copies", "other"):
         assert f"at `$.{place}`" in refusal
