@@ -91,6 +91,7 @@ def test_an_address_is_never_a_result(value):
         ToolOutput.of(value)
 
 
+@pytest.mark.slow
 def test_objects_that_all_refer_to_each_other_are_refused():
     crowd = [Plain() for _ in range(20)]
     for each in crowd:
@@ -99,6 +100,7 @@ def test_objects_that_all_refer_to_each_other_are_refused():
         ToolOutput.of(crowd[0])
 
 
+@pytest.mark.slow
 def test_sqlalchemy_rows_and_entities_are_shown_by_their_columns():
     sql, orm = pytest.importorskip("sqlalchemy"), pytest.importorskip("sqlalchemy.orm")
 
