@@ -50,7 +50,7 @@ class Sessions:
             limits.metadata(metadata),
             incognito=bool(incognito),
         )
-        parent = None if parent is None else ports.stored_id(parent)
+        parent = None if parent is None else (await self._row(parent)).id
         session_id = ports.new_session_id(id, parent)
         await ports.family.create(session_id, created, parent)
         return Session(ports, session_id)

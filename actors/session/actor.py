@@ -328,7 +328,7 @@ class SessionActor(VirtualActor):
     def charge_unfinished(self) -> None:
         """Charge the tenant for the requests that a stop is about to cut off."""
         for job in self._jobs.steps():
-            job.charge_unfinished()
+            job.requester.charge_unfinished()
 
     def busy(self, tools_only: bool) -> bool:
         return self.outbox.pending > 0 or self._jobs.busy(tools_only)

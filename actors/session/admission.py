@@ -74,6 +74,8 @@ class Admission:
         if has_step:
             return None
         if turn is None or turn.calls:
+            if turn and row.tenant:  # its calls go on whether or not there is room
+                self._claim_room(state, turn)
             _release(self._slots, row.id)
             return None
         paused = self._claim_room(state, turn) or self._claim_slot(state, turn)

@@ -31,6 +31,7 @@ from .background import FindSignalWait, PassSignal, ReportUsage, RunHooks, StopC
 from .job import Job, JobServices
 from .order import CallOrder
 from .outbox import Outbox
+from .requesting import Requester
 from .run_log import Offer, StoredLog
 from .step import StepJob
 from .tool_call import ToolCallJob
@@ -142,7 +143,7 @@ class Scheduler:
     def _cancel(self, job: Job) -> None:
         job.task.cancel()
         if isinstance(job, StepJob):
-            job.release_slot()  # its task may never begin
+            job.requester.release_slot()  # its task may never begin
             job.show(ev.TurnReset())
         elif isinstance(job, ToolCallJob) and job.runs_a_tool:
             # The decision that stops it may fail to be stored, but it stays stopped.
@@ -155,7 +156,7 @@ class Scheduler:
             kind = self._unstarted.pop(key)
             self._running[key] = job = self._start(self.make(kind, state, key))
             if isinstance(job, StepJob):
-                job.slot = self.services.admission.take(job.session_id)
+                job.requester = Requester(job, self.services.admission.take(job.session_id))
             elif kind is WriteTitle:
                 self._tried_title = True
             elif kind is FindSignalWait:
@@ -240,7 +241,7 @@ class Scheduler:
     def stop(self) -> None:
         self.stopped = True
         for job in self.steps():
-            job.release_slot()
+            job.requester.release_slot()
 
     def steps(self) -> list[StepJob]:
         return [job for job in self._running.values() if isinstance(job, StepJob)]

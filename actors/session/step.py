@@ -3,29 +3,24 @@
 Limits, usage and what can be stored are enforced here, so that they hold for every loop.
 """
 
-import asyncio
 import inspect
 from collections.abc import Sequence
-from functools import partial
 from math import inf
 from typing import Any, Literal
 
 from greenroom.bus import GreenroomError, Log, failure_fields
-from greenroom.bus.retry import backoff
 from greenroom.kernel import well_formed
-from greenroom.kernel.journal import short_hash
 
 from ..ports.agent import Agent, Compaction, Reply
-from ..ports.capacity import Capacity, Slot, current
 from ..ports.hooks import Deny
-from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ModelUnavailable, ToolSpec
+from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
 from ..ports.runs import RunLog
 from ..ports.tools import Context
 from ..rules import record, turns
 from ..rules.decision import Command, Draft
 from ..rules.state import RunningTurn, SessionState
 from ..values import events as ev
-from ..values.errors import QuotaExceeded, TurnFailed
+from ..values.errors import TurnFailed
 from ..values.history import last_rounds, paired, window
 from ..values.messages import (
     NO_USAGE,
@@ -39,16 +34,13 @@ from ..values.messages import (
     estimate_tokens,
 )
 from ..values.options import NO_OPTIONS, Budget
-from ..values.quotas import Charge
-from .admission import place_of
 from .answers import AnswerScreen, text_of
 from .job import Job
 from .meter import Meter, parts_of, storable
+from .requesting import Requester
 from .run_log import StoredLog
 
 log = Log("greenroom.session")
-
-_LONGEST_OWN_WAIT = 8.0
 
 
 def budgets_left(
@@ -62,13 +54,10 @@ def budgets_left(
 class StepJob(Job):
     """Implements `Step`. Its key is the id of the last message that the step sees."""
 
+    requester: Requester
+    """Set by whoever starts the step."""
     run_log: StoredLog | None = None
-    slot: Slot | None = None
-    """Set by the scheduler, if the step was admitted to its model. Its first request uses it."""
-    _hold: tuple[Model, ModelUnavailable] | None = None
     _meters: tuple[Meter, ...] = ()
-    _charged: tuple[Meter, ...] = ()
-    _usage_at_start = 0
     _screen: AnswerScreen | None = None
     """Set if there are `on_output` hooks. No text is shown or kept until they pass it."""
 
@@ -86,8 +75,11 @@ class StepJob(Job):
             self.show(ev.TurnReset())
             return self._compacted(result, self.turn.id)
         except (Exception, SystemExit) as error:
-            if self._hold and self._hold[1] is error:
-                return self._held(*self._hold)
+            if paused := self.requester.hold_for(error):
+                self.show(ev.TurnReset())
+                draft = self.draft(())
+                cost = Draft(other_usage=draft.usage + draft.other_usage)
+                return turns.AwaitAdmission(self.key, paused, cost)
             if isinstance(error, GreenroomError):
                 text = str(error)
             else:
@@ -97,7 +89,7 @@ class StepJob(Job):
             reason = error.reason if isinstance(error, TurnFailed) else "model_error"
             return turns.FailStep(self.key, str(reason), well_formed(text), self.draft())
         finally:
-            self.release_slot()
+            self.requester.close()
             if self.run_log:
                 self.run_log.closed, self.run_log = True, None
             for meter in self._meters:
@@ -106,6 +98,7 @@ class StepJob(Job):
     def prepare_to_compact(self) -> None:
         """Take an idle session's whole context, or a busy one's up to its last round."""
         self.prepare(None)
+        self.requester = Requester(self, None)
         context = self.state.context
         end = last_rounds(context, 0, inf, estimate_tokens) if self.turn else len(context)
         self.messages = context[:end]
@@ -119,7 +112,6 @@ class StepJob(Job):
         self._bound = bound = self.services.agents.get(state.agent)
         self.agent = agent = bound.agent
         self.history = state.history
-        self._usage_at_start = turn.usage.total_tokens if turn else 0
         if turn and "on_output" in self.services.hooks.points:
             self._screen = AnswerScreen(self.services.hooks, self.context(), agent)
         self.output_schema = bound.output_schema
@@ -148,87 +140,6 @@ class StepJob(Job):
                 unpriced = (self.state.listing.usage + unstored).cost is None
                 why = ", or cannot be kept because a price is unknown" if unpriced else ""
                 raise TurnFailed(f"the cost budget is spent{why}", "budget")
-
-    # The tenant's ledger
-
-    async def _check_quota(self, tenant: str, model: Model) -> None:
-        allow = partial(self.services.billing.allow, tenant, model)
-        try:
-            quota = await self.services.settings.retry_until_stored(allow)
-        except QuotaExceeded as error:
-            raise TurnFailed(str(error), "budget") from None
-        self.services.admission.set_room(tenant, quota.turns_at_once)
-
-    def _charge(self, tenant: str, meter: Meter) -> asyncio.Future[None] | None:
-        """A request that is made again, since a crash hid its answer, has the key of the first."""
-        if meter in self._charged or not (usage := meter.spent() + meter.retried):
-            return None
-        assert meter.model is not None
-        self._charged += (meter,)
-        turn, root = self.turn, short_hash(self.state.listing.root)
-        if turn and meter.answered and self.key:
-            key = f"{self.key}-{self._usage_at_start}-{len(self._charged)}"
-        else:
-            key = self.new_key()
-        charge = Charge(key, meter.model.name, usage, root)
-        return self.services.billing.charge(tenant, charge, bool(turn and turn.recovered))
-
-    def charge_unfinished(self) -> None:
-        if tenant := self.state.listing.tenant:
-            for meter in self._meters:
-                self._charge(tenant, meter)
-
-    # The model's capacity
-
-    def release_slot(self) -> None:
-        if self.slot:
-            self.slot.release()
-        self.slot = None
-
-    async def _generate_in_slot(
-        self, model: Model, capacity: Capacity, request: ModelRequest, meter: Meter
-    ) -> ModelReply:
-        if self.slot and self.slot.capacity is capacity:
-            slot, self.slot = self.slot, None
-        else:
-            self.release_slot()
-            slot = Slot(capacity, place_of(self.state))
-        can_hold = self._bound.loop.waits_for_model and self.turn and self.key == self.turn.after
-        token = current.set(slot if can_hold else None)
-        try:
-            if not slot.granted:
-                await slot.acquire()
-            reply = await model.generate(request, meter)
-            capacity.answered(slot)
-            return reply
-        except ModelUnavailable as error:
-            holds = capacity.failed(slot, str(error), error.retry_after)
-            if can_hold and holds and self._seconds_held() < capacity.outage_seconds:
-                self._hold = model, error
-            raise
-        except ModelError:
-            if capacity.problem:  # it refuses for another reason, which no turn should wait to hear
-                capacity.answered(slot)
-            raise
-        finally:
-            current.reset(token)
-            slot.release()
-
-    def _seconds_held(self) -> float:
-        since = self.turn and self.turn.held_since
-        return (self.services.settings.clock() - since).total_seconds() if since else 0
-
-    def _held(self, model: Model, error: ModelUnavailable) -> turns.AwaitAdmission:
-        """The turn waits a while by itself too, in case only its own request is what fails."""
-        self.show(ev.TurnReset())
-        if capacity := self.model().capacity:
-            longest = min(1 + self._seconds_held() / 4, _LONGEST_OWN_WAIT)
-            pause = error.retry_after + backoff(1, longest, longest, self.services.settings.random)
-            self.services.admission.join(self.state, capacity, pause)
-        draft = self.draft(())
-        cost = Draft(other_usage=draft.usage + draft.other_usage)
-        paused = ev.TurnPaused("model", model.name, well_formed(str(error)))
-        return turns.AwaitAdmission(self.key, paused, cost)
 
     # What the loop calls
 
@@ -259,8 +170,6 @@ class StepJob(Job):
     ) -> ModelReply:
         if self.agent.budget or self.options.budget:
             self._check_budgets()
-        if tenant := self.state.listing.tenant:
-            await self._check_quota(tenant, model)
         if "before_model" in self.services.hooks.points:
             context = self.context(_key=self.new_key())
             verdict = await self.services.hooks.before_model(request, context)
@@ -269,16 +178,7 @@ class StepJob(Job):
             request = verdict
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
-        try:
-            if model.capacity:
-                reply = await self._generate_in_slot(model, model.capacity, request, meter)
-            else:
-                self.release_slot()
-                reply = await model.generate(request, meter)
-            meter.answered = True
-        finally:
-            if tenant and (charged := self._charge(tenant, meter)) and not _is_cancelled():
-                await charged
+        reply = await self.requester.generate(model, request, meter)
         if self._screen and stream:
             return await self._screen.model_reply(reply, meter.shown().text)
         return reply
@@ -366,10 +266,6 @@ class StepJob(Job):
         text, draft = self.services.settings.limits.text(result.summary, "a summary"), self.draft()
         summary = Message("user", (Text(text),), model=draft.model, metadata={SUMMARY: True})
         return record.Compact(summary, result.through, draft.usage + draft.other_usage, turn_id)
-
-
-def _is_cancelled() -> bool:
-    return bool((task := asyncio.current_task()) and task.cancelling())
 
 
 def _draft_of(meters: Sequence[Meter], parts: tuple[Part, ...] | None) -> Draft:

@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError, Log, failure_fields
 from greenroom.bus.copying import isolated
 from greenroom.kernel import (
-    ActorFailed,
     JournalError,
     LimitExceeded,
     SessionDamaged,
@@ -28,6 +27,7 @@ from greenroom.kernel import (
 
 from ..ports.agent import Agent
 from ..ports.hooks import Deny
+from ..ports.plain import NothingToShow
 from ..ports.results import RunOutput, ToolOutput
 from ..ports.tools import Context, Tool
 from ..rules.calls import (
@@ -42,11 +42,12 @@ from ..rules.calls import (
 from ..rules.decision import CallResult, Command
 from ..rules.state import OpenCall, RunningTurn
 from ..tools.agents import AgentTool, HandoffTool
+from ..tools.failures import describe, hides_outcome
 from ..tools.functions import Raised
 from ..tools.runner import Invoke, TimedOut, calling
 from ..values import events as ev
 from ..values import ids
-from ..values.errors import OutcomeUnknown, ToolError
+from ..values.errors import ToolError
 from ..values.messages import Image, Outcome, ToolCall, ToolResult
 from ..values.options import TurnOptions
 from ..values.records import TurnResult
@@ -340,7 +341,10 @@ class ToolCallJob(Job):
             limits.check_size(sum(len(i.data) for i in images), "its images", limits.message_bytes)
             commands, files = _texts(output.commands), _texts(output.files)
         except Exception as error:
-            return self._ended("error", f"The tool ran, but its result is unusable: {error}")
+            if self.offer and isinstance(error, NothingToShow):  # a run wants the value, not a text
+                return self._with_value(self._ended("ok", f"<{type(value).__name__}>"), value)
+            why = describe(error, self.services.settings.reveal_errors)
+            return self._ended("error", f"The tool ran, but its result is unusable: {why}")
         return self._with_value(
             replace(ended, images=images, commands=commands, files=files), value
         )
@@ -358,17 +362,16 @@ class ToolCallJob(Job):
             )
 
     def _failed(self, error: BaseException) -> CallResult:
+        outcome: Outcome = "unknown" if hides_outcome(error) else "error"
         if isinstance(error, GreenroomError):
-            unfinished = isinstance(error, (OutcomeUnknown, ActorFailed))
-            return self._ended("unknown" if unfinished else "error", str(error))
+            return self._ended(outcome, str(error))
         where = {
             "session_id": self.session_id,
             "turn_id": self.turn.id,
             "call_id": self._open.call.id,
         }
         log.warning("tool failed", tool=self._open.call.name, **where, **failure_fields(error))
-        detail = f": {error}" if self.services.settings.reveal_errors else ""
-        return self._ended("error", f"{type(error).__name__}{detail}")
+        return self._ended(outcome, describe(error, self.services.settings.reveal_errors))
 
     def _ended(self, outcome: Outcome, text: str) -> CallResult:
         most = self.services.settings.limits.tool_output_bytes

@@ -64,6 +64,10 @@ class FunctionTool(Tool):
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.signature.parse(arguments)
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.order is not None
+
     def order_key(self, arguments: Any, context: Context[Any]) -> Hashable | None:
         if self.order is None:
             return None

@@ -79,7 +79,8 @@ class PydanticType:
         except ValidationError as error:
             raise InvalidArgument(_describe(error, value)) from None
         except Exception as error:
-            raise InvalidArgument(f"a validator raised {type(error).__name__}: {error}") from error
+            # Its text may hold a secret, and this message may go to a model.
+            raise InvalidArgument(f"a validator raised {type(error).__name__}") from error
 
     def dump(self, value: Any, *, exact: bool = True) -> Any:
         """The first JSON that loads as the same value. With `exact`, a model must have one."""

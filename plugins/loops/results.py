@@ -7,7 +7,15 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors import CallDenied, Image, OutcomeUnknown, ToolError, ToolOutput, codec_for
+from greenroom.actors import (
+    CallDenied,
+    Image,
+    OutcomeUnknown,
+    RunOutput,
+    ToolError,
+    ToolOutput,
+    codec_for,
+)
 from greenroom.actors.events import StepError, StepFinished
 from greenroom.bus import GreenroomError, InvalidArgument
 from greenroom.kernel import LimitExceeded
@@ -100,6 +108,8 @@ def tool_value(kind: Any, returned: object) -> Any:
         return returned.images[0]
     if kind in (str, Any, ToolOutput):
         return returned.text
+    if isinstance(returned, RunOutput):
+        return returned.value
     try:
         return msgspec.json.decode(returned.text or "null")
     except msgspec.DecodeError:

@@ -1,5 +1,6 @@
 """A caller's slip gets a clear refusal, and harms neither the session nor the store."""
 
+import asyncio
 import functools
 import math
 from decimal import Decimal
@@ -106,8 +107,8 @@ async def test_an_async_tool_behind_a_plain_decorator_runs(host):
 
 
 async def test_work_that_a_tool_left_undone_is_no_success(host):
-    def lazy():
-        return (line for line in "ab")
+    async def lazy():
+        return asyncio.get_running_loop().create_future()
 
     async def yields():
         yield "a"

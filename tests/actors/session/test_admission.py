@@ -8,7 +8,7 @@ from greenroom import Agent, MailboxFull, ToolCall
 from greenroom.actors import Capacity, ModelUnavailable
 from greenroom.actors.ports import capacity as capacities
 from greenroom.actors.rules.turns import MAX_CRASHES
-from greenroom.actors.session import step
+from greenroom.actors.session import requesting
 from greenroom.actors.session.local import LocalSessions
 from greenroom.actors.values.fair_queue import FairQueue, Place
 from greenroom.plugins.models import OpenAI
@@ -21,7 +21,7 @@ from tests.scripting import Gate, Script, say, stored, until, waiting
 def quick_probes(monkeypatch):
     for name in ("_FIRST_PROBE", "_LONGEST_PROBE", "_DOUBLING_SECONDS"):
         monkeypatch.setattr(capacities, name, 0.02)
-    monkeypatch.setattr(step, "_LONGEST_OWN_WAIT", 0.02)
+    monkeypatch.setattr(requesting, "_LONGEST_OWN_WAIT", 0.02)
 
 
 def limited(model, slots=1, **settings):
@@ -79,13 +79,14 @@ async def test_a_crash_is_not_held_against_a_turn_that_only_waited(host, monkeyp
     monkeypatch.setattr(LocalSessions, "stop", crash)
     gate = Gate()
     model = limited(FunctionModel(lambda _: gate.run(None, None)))
-    runtime = await host.start(Agent(model=model))
+    runtime = await host.start(Agent(model=model), resume=False)
     await send_to_new(runtime, "a")
     [turn] = await send_to_new(runtime, "s")
-    for _ in range(MAX_CRASHES - 1):
+    for number in range(MAX_CRASHES + 1):
         await gate.reached()
         session = await host.restart()
-    await gate.reached()
+        await send_to_new(host.runtime, str(number))  # it takes the only slot
+        await session.status()
     gate.open()
     assert (await (await session.turn(turn.id)).result(20)).status == "completed"
     assert [each.after_crash for each in await stored(host.runtime, "turn.resumed")] == [False]
