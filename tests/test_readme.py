@@ -20,6 +20,7 @@ COMMANDS = [
     for block in re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
     for line in block.splitlines()
 ]
+PAGES_WITH_A_PROGRAM = "guardrails load loops plugins tenants tools workflows"
 
 
 def test_the_python_prints_what_the_readme_shows(tmp_path):
@@ -31,7 +32,7 @@ def test_the_python_prints_what_the_readme_shows(tmp_path):
         )
 
 
-@pytest.mark.parametrize("page", ["plugins", "loops", "tools", "workflows"])
+@pytest.mark.parametrize("page", PAGES_WITH_A_PROGRAM.split())
 def test_the_program_that_opens_a_page_prints_what_the_page_shows(tmp_path, page):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     code, shown = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", text, re.DOTALL).groups()

@@ -16,12 +16,13 @@ from greenroom import (
     InvalidArgument,
     Price,
     Rewrite,
+    ToolCall,
     TurnOptions,
     hosted,
 )
 from greenroom.plugins.models import OpenAI
 from tests.fake_openai import Call, Fail, Hold, Tokens
-from tests.scripting import outcomes, say, stored, texts, until
+from tests.scripting import Script, outcomes, say, stored, texts, until
 
 REFUND = Call("refund", {"order": "A-17", "cents": 450}, "c1")
 
@@ -279,3 +280,27 @@ def test_a_missing_extra_is_named(build, monkeypatch):
 def test_an_object_of_an_unknown_kind_is_refused():
     with pytest.raises(InvalidArgument, match=r"compiled LangGraph graph, not builtins\.dict"):
         hosted({})
+
+
+async def test_guardrails_hold_for_its_results_requests_and_answers(shop):
+    def no_secrets(subject, context):
+        text = subject if isinstance(subject, str) else subject.messages[-1].text
+        return Deny("a secret") if "hunter2" in text else None
+
+    hooks = [Hook("on_result", lambda *_: Rewrite("[done]"))]
+    hooks += [Hook(point, no_secrets) for point in ("before_model", "on_output")]
+    session = await shop.open(REFUND, "Done.", "It is hunter2.", runtime={"hooks": hooks})
+    assert (await say(session)).text == "Done."
+    assert "[done]" in shop.sent()[-1][1]
+    assert (await say(session)).reason == "denied"
+    everything = await exported(session, "jsonl")
+    assert "hunter2" not in everything and "refunded 450" not in everything
+    assert ((await say(session, "hunter2")).reason, len(shop.server.requests)) == ("denied", 3)
+
+
+async def test_it_can_be_handed_a_session(shop):
+    await shop.open("Refunded.", name="billing")
+    triage = Agent(model=Script(ToolCall("transfer_to_billing")), handoffs=[shop.agent])
+    session = await (await shop.host.start(triage)).sessions.create()
+    assert (await say(session, "Refund me.")).text == "Refunded."
+    assert shop.sent()[-1] == ("user", "Refund me.")
