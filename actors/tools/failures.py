@@ -7,7 +7,7 @@ from msgspec import Struct
 from greenroom.bus import GreenroomError, failure_fields
 from greenroom.kernel import ActorFailed, well_formed
 
-from ..values.errors import OutcomeUnknown
+from ..values.errors import OutcomeUnknown, ValidatorRaised
 
 _CAUSES_SHOWN = 10
 
@@ -25,6 +25,8 @@ def describe(error: BaseException, reveal: bool) -> str:
         more = len(causes) - _CAUSES_SHOWN
         return "; ".join(causes[:_CAUSES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
     if isinstance(error, GreenroomError):
+        if not reveal and isinstance(inner := error.__context__, ValidatorRaised):
+            return f"Invalid arguments: a validator raised {type(inner.__cause__).__name__}"
         return str(error)
     try:
         return f"{type(error).__name__}: {error}" if reveal else type(error).__name__

@@ -56,7 +56,7 @@ class _Caller:
             async with asyncio.timeout(self.hook.timeout):
                 outcome = await self._on_thread(work) if blocking else work()
                 if inspect.isawaitable(outcome):  # in a task, which keeps its context variables
-                    outcome = await asyncio.create_task(_caught(outcome))
+                    outcome = await _in_a_task(outcome)
             if isinstance(outcome, Raised):
                 raise outcome.error
             return outcome
@@ -96,12 +96,18 @@ class _Caller:
         return value
 
 
-async def _caught(work: Awaitable[object]) -> object:
-    """A `SystemExit` that leaves a task would stop the event loop."""
+async def _in_a_task(work: Awaitable[object]) -> object:
+    async def caught() -> object:
+        try:
+            return await work
+        except SystemExit as error:  # leaving a task, it would stop the event loop
+            return Raised(error)
+
     try:
-        return await work
-    except SystemExit as error:
-        return Raised(error)
+        return await asyncio.create_task(caught())
+    finally:
+        if inspect.iscoroutine(work) and not work.cr_suspended and not work.cr_running:
+            work.close()  # in case it never began
 
 
 class Hooks:

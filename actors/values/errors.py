@@ -1,6 +1,6 @@
 """The errors of sessions, turns and tools."""
 
-from greenroom.bus import GreenroomError
+from greenroom.bus import GreenroomError, InvalidArgument
 
 
 class SessionArchived(GreenroomError):
@@ -38,6 +38,10 @@ class QuotaExceeded(GreenroomError):
         super().__init__(message)
         self.retry_after = retry_after
         """Seconds until there is room again, or None if only a new quota makes room."""
+
+
+class ValidatorRaised(InvalidArgument):
+    """A user's validator raised an unexpected exception, which is the cause."""
 
 
 class AgentNotFound(GreenroomError):

@@ -26,6 +26,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from greenroom.bus import InvalidArgument
 
+from .errors import ValidatorRaised
 from .pydantic_mixing import Mixer
 from .type_parts import is_pydantic, parts
 
@@ -79,8 +80,7 @@ class PydanticType:
         except ValidationError as error:
             raise InvalidArgument(_describe(error, value)) from None
         except Exception as error:
-            # Its text may hold a secret, and this message may go to a model.
-            raise InvalidArgument(f"a validator raised {type(error).__name__}") from error
+            raise ValidatorRaised(f"a validator raised {type(error).__name__}: {error}") from error
 
     def dump(self, value: Any, *, exact: bool = True) -> Any:
         """The first JSON that loads as the same value. With `exact`, a model must have one."""
