@@ -131,8 +131,12 @@ async def _fetch_or_disconnect(
 
 
 async def _prepare(connection: Any) -> None:
-    """Make commits wait for the disk, whatever the server's default."""
+    """Make commits wait for the disk, whatever the server's default.
+
+    Every query has an index, which the planner must use even before a table has statistics.
+    """
     await connection.execute(
+        "set enable_seqscan = off; "
         "select set_config('synchronous_commit', 'on', false) "
         "where current_setting('synchronous_commit') = 'off'"
     )

@@ -36,6 +36,15 @@ _FORWARDS = f"""{_PAGE.format("asc", ">")}
 union all select 0, null from sessions where id = $1 and seq > $2  -- its last events are missing
     and not exists (select from events where session = $1 and seq > $2)
 """
+_LIST = "select entry from sessions where {page}"
+# Left to itself, the planner walks back in time through every row in the hope of filling a page
+# early. That pays only if many rows match, so ask the index first.
+_FILTER = """
+with matching as materialized (select * from sessions where {indexed}),
+first as (select * from matching limit 2000), few as (select count(*) < 2000 as yes from first)
+(select entry from first where (select yes from few) and {page})
+union all (select entry from sessions where not (select yes from few) and {page})
+"""
 _SEARCH = """
 select entry from sessions where not hidden and id in (
     select session from unnest($1::text[]) word, lateral (
@@ -43,12 +52,12 @@ select entry from sessions where not hidden and id in (
     ) holders group by session having count(*) = cardinality($1)
 ) order by updated_at desc, id desc limit $2
 """
-_SEARCH_A_TENANT = """
+_SEARCH_A_TENANT = f"""
 select entry from sessions where not hidden and tenant = $3 and id in (
     select session from unnest($1::text[]) word, lateral (
         select distinct session from events where words @> array[word collate "C", $4]
     ) holders group by session having count(*) = cardinality($1)
-) order by updated_at desc, id desc limit $2
+) order by {schema.TENANT_TIME} desc, id desc limit $2
 """
 _DUE = """
 select wake_at, id from sessions
@@ -274,8 +283,13 @@ class PostgresJournal(Generic[E]):
             conditions.append(condition.format(*(f"${number}" for number in numbers)))
             arguments.extend(values)
 
+        time, given_time = "updated_at", "{}"
         if query.tenant is not None:
+            time, given_time = schema.TENANT_TIME, "({}::timestamptz at time zone 'UTC')"
             require("tenant = {}", rows.tenant_key(query.tenant))
+        if query.metadata:
+            require("metadata @> {}", rows.tokens_of(query.metadata, query.tenant))
+        indexed = " and ".join(conditions)
         if query.top_level:
             require("parent is null")
         if query.parent is not None:
@@ -285,18 +299,17 @@ class PostgresJournal(Generic[E]):
         for flag, wanted in (("archived", query.archived), ("flagged", query.flagged)):
             if wanted is not None:
                 require(flag if wanted else f"not {flag}")
-        if query.metadata:
-            require("metadata @> {}", rows.tokens_of(query.metadata))
         if query.prefix:
             span = raw(query.prefix), raw(query.prefix) + b"\xff"  # no UTF-8 holds this byte
             require("(id between {0} and {1} or hash between {0} and {1})", *span)
         if query.before:
-            require("(updated_at, id) < ({}, {})", query.before[0], raw(query.before[1]))
+            require(f"({time}, id) < ({given_time}, {{}})", query.before[0], raw(query.before[1]))
+        page = (
+            f"{' and '.join(conditions)} order by {time} desc, id desc limit ${len(arguments) + 1}"
+        )
+        statement = _FILTER if query.metadata else _LIST
         return await self._entries(
-            f"select entry from sessions where {' and '.join(conditions)} "
-            f"order by updated_at desc, id desc limit ${len(arguments) + 1}",
-            *arguments,
-            query.limit,
+            statement.format(indexed=indexed, page=page), *arguments, query.limit
         )
 
     async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:

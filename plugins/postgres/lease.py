@@ -19,7 +19,7 @@ from .database import Connection, Database
 # not. The keepalives end the locks of a machine that vanished. Older servers lack some settings.
 _SETTINGS = """
 select set_config(name, wanted, false) from pg_settings join (values
-    ('enable_seqscan', 'off'), ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off'),
+    ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off'),
     ('plan_cache_mode', 'force_generic_plan'), ('idle_session_timeout', '0'),
     ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3')
 ) settings (name, wanted) using (name)

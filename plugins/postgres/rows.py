@@ -84,7 +84,7 @@ def cursor_key(name: str) -> str:
 
 
 def tenant_word(tenant: str) -> str:
-    """A word that marks a tenant's events, so that the index of words can skip all others."""
+    """Marks a tenant's rows in an index of words or metadata, so that it can skip all others."""
     return f"@{digest(raw(tenant)).hex()}"
 
 
@@ -94,8 +94,9 @@ def words_column(text: str | None, tenant: str | None) -> str | None:
     return words if tenant is None else f"{words} {tenant_word(tenant)}"
 
 
-def tokens_of(metadata: Mapping[str, Any]) -> list[str]:
-    return [each.hex() for each in metadata_digests(metadata)]
+def tokens_of(metadata: Mapping[str, Any], tenant: str | None) -> list[str]:
+    tokens = [each.hex() for each in metadata_digests(metadata)]
+    return [*tokens, tenant_word(tenant)] if tokens and tenant is not None else tokens
 
 
 def tenant_key(tenant: str | None) -> bytes | None:
@@ -138,7 +139,7 @@ def session_row(entry: Entry, stored: Entry | None) -> Row:
         entry.archived,
         entry.hidden,
         entry.flagged,
-        " ".join(tokens_of(entry.metadata)) if new_metadata else None,
+        " ".join(tokens_of(entry.metadata, entry.tenant)) if new_metadata else None,
         _encode(entry),
         tenant_key(entry.tenant) if stored is None else None,
     )

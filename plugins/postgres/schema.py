@@ -83,9 +83,12 @@ words_version is null and words is not null and encode(line, 'escape') ~ '\\[23]
 """
 """The events whose words must be made again. Those of ASCII text have never changed."""
 
+TENANT_TIME = "(updated_at at time zone 'UTC')"
+"""Only the tenants' index has this order, so no plan walks through all sessions to get it."""
+
 _ADDITIONS = f"""
 alter table sessions add column tenant bytea;
-create index on sessions (tenant, updated_at, id) where tenant is not null;
+create index on sessions (tenant, {TENANT_TIME}, id) where tenant is not null;
 alter table events add column words_version smallint;
 create index events_with_old_words on events (partition, position) where {OLD_WORDS};
 """

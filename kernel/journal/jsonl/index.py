@@ -75,9 +75,6 @@ INSERT INTO sessions VALUES ({", ".join("?" * (len(_CHANGING) + 6))}) ON CONFLIC
 SET {", ".join(f"{column} = excluded.{column}" for column in _CHANGING)}"""
 _WITH_ENTRY = "sessions JOIN slots ON slot = entry"
 _OLDER_WORDS = "older_words JOIN slots USING (slot) WHERE session"
-_HOLDS_WORD = f"""(
-    instr((SELECT data FROM slots WHERE slot = words), ?)
-    OR EXISTS (SELECT 1 FROM {_OLDER_WORDS} = number AND instr(data, ?)))"""
 
 
 class Update(NamedTuple):
@@ -185,7 +182,7 @@ class Index(Generic[E]):
     ) -> list[E]:
         """The latest entries that match `query`, of the sessions that hold all of `words`."""
         longest = sorted(words, key=len, reverse=True)[:_WORDS_IN_SQL]
-        holds = [(_HOLDS_WORD, [b" %b " % word] * 2) for word in longest]
+        holds = [listing.holds(word) for word in longest]
         found: list[E] = []
         with (
             self.snapshot(),

@@ -15,6 +15,13 @@ Term = tuple[str, Sequence[object]]
 
 _LAST_CHARACTER = "\U0010ffff"
 _FEW = 2000
+_RAREST_FIRST = "zqxjkvbywgpfmucdlhrsnioate"
+_IN_SLOT = "CAST(data AS TEXT) GLOB ? AND instr(data, ?)"
+_HOLDS = f"""(
+    EXISTS (SELECT 1 FROM slots WHERE slot = words AND {_IN_SLOT})
+    OR EXISTS (SELECT 1 FROM older_words JOIN slots USING (slot)
+               WHERE session = number AND {_IN_SLOT})
+)"""
 
 
 def micros(time: datetime) -> int:
@@ -32,6 +39,17 @@ def tenant_code(tenant: str | None) -> int:
 def tags_of(metadata: Mapping[str, Any]) -> set[int]:
     """Two bytes for each item: enough to narrow a list, and too few to give a deleted one away."""
     return {int.from_bytes(digest[:2]) for digest in metadata_digests(metadata)}
+
+
+def holds(word: bytes) -> Term:
+    """The condition that a session has this word.
+
+    `instr` decides, but goes byte by byte. `GLOB` leaps to its pattern's first letter, so it rules
+    most lists out far sooner, given the word from its rarest letter on. No word has a wildcard.
+    """
+    text = word.decode()
+    start = min(range(max(1, len(text) - 2)), key=lambda at: _RAREST_FIRST.find(text[at]))
+    return _HOLDS, [f"*{text[start:]} *", b" %b " % word] * 2
 
 
 def select(db: sqlite3.Connection, query: Query, more: Sequence[Term] = ()) -> Term:

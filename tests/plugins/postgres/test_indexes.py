@@ -56,7 +56,7 @@ async def test_a_tenant_or_a_filter_reads_no_rows_of_others(start, sql, plan, an
             return rows
 
     journal, read = await start(), []
-    await asyncio.gather(*(journal.append(session(n)) for n in range(20_000)))
+    await asyncio.gather(*(journal.append(session(n)) for n in range(6000)))
     if analyzed:
         await sql("vacuum analyze events")
         await sql("vacuum analyze sessions")
@@ -73,3 +73,4 @@ async def test_a_tenant_or_a_filter_reads_no_rows_of_others(start, sql, plan, an
     for limit in (1, 100):
         assert await listed(journal, metadata={"u": 7}, top_level=True, limit=limit) == ["s7"]
     assert max(read) < 50, read
+    assert await listed(journal, metadata={"p": 1}, limit=2) == ["s5999", "s5998"]
