@@ -1,6 +1,7 @@
 """Events, topic patterns and subscriptions. This layer imports no other."""
 
 from .attachment import Attachment
+from .backlog import Parked, SubscriptionInfo
 from .errors import GreenroomError, InvalidArgument, RuntimeStopped, SubscriptionBusy
 from .event import GAP, Event, Gap, utc_now
 from .feed import Cursor, Feed, Placed
@@ -20,12 +21,14 @@ __all__ = [
     "GreenroomError",
     "InvalidArgument",
     "Log",
+    "Parked",
     "Pattern",
     "Placed",
     "RuntimeStopped",
     "Start",
     "Subscription",
     "SubscriptionBusy",
+    "SubscriptionInfo",
     "Target",
     "failure_fields",
     "utc_now",

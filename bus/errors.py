@@ -11,6 +11,10 @@ class InvalidArgument(GreenroomError, ValueError):
     """The call can never succeed as written. Nothing was changed."""
 
 
+class LimitExceeded(GreenroomError):
+    """Something is larger or deeper than a stated limit. Nothing was changed."""
+
+
 class RuntimeStopped(GreenroomError):
     """The runtime is not running. Unfinished turns resume at its next start."""
 

@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
 GAP = "bus.gap"
+DELETED = "session.deleted"
 
 VERSION_1_TOPICS = frozenset(
     """
@@ -43,6 +44,12 @@ class Gap(Struct, frozen=True, gc=False):
     """Data of `bus.gap`: a live subscriber fell behind and lost `missed` events at this point."""
 
     missed: int
+
+
+class Deleted(Struct, frozen=True):
+    """Data of `session.deleted`, the tombstone. It holds no content."""
+
+    topic: ClassVar[str] = DELETED
 
 
 utc_now = partial(datetime.now, UTC)

@@ -25,22 +25,29 @@ def check_own_topic(topic: str, reserved: Collection[str] = VERSION_1_TOPICS) ->
 
 
 class Pattern:
-    """A checked topic pattern. `**` stands last and matches any remainder, an empty one too."""
+    """A checked topic pattern, or several joined by " | ".
+
+    `**` stands last and matches any remainder, an empty one too.
+    """
 
     def __init__(self, text: str) -> None:
-        segments = text.split(".") if isinstance(text, str) else [""]
         self.text = text
-        self._open_ended = segments[-1] == "**"
-        self._segments = segments[:-1] if self._open_ended else segments
-        if not all(each == "*" or _SEGMENT.fullmatch(each) for each in self._segments):
-            raise InvalidArgument(
-                f"{text!r:.80} is not a topic pattern; '*' stands for one whole segment, "
-                "and '**' comes last, as in 'session.*' or 'turn.**'"
-            )
+        self._choices: list[tuple[list[str], bool]] = []
+        for choice in text.split(" | ") if isinstance(text, str) else [""]:
+            segments = choice.split(".")
+            if open_ended := segments[-1] == "**":
+                segments.pop()
+            if not all(each == "*" or _SEGMENT.fullmatch(each) for each in segments):
+                raise InvalidArgument(
+                    f"{text!r:.80} is not a topic pattern; '*' stands for one whole segment, "
+                    "and '**' comes last, as in 'session.*' or 'turn.**'"
+                )
+            self._choices.append((segments, open_ended))
 
     def matches(self, topic: str) -> bool:
         segments = topic.split(".")
-        extra = len(segments) - len(self._segments)
-        if extra < 0 or (extra and not self._open_ended):
-            return False
-        return all(want in ("*", got) for want, got in zip(self._segments, segments, strict=False))
+        for wanted, open_ended in self._choices:
+            fits = len(segments) >= len(wanted) if open_ended else len(segments) == len(wanted)
+            if fits and all(a in ("*", b) for a, b in zip(wanted, segments, strict=False)):
+                return True
+        return False

@@ -8,13 +8,17 @@ from typing import Any
 
 import pykka
 
-from .attachment import Attachment
+from .attachment import Attachment, check_delivery
+from .backlog import Parked, SubscriptionInfo
 from .errors import GreenroomError, InvalidArgument, RuntimeStopped, SubscriptionBusy, check_loop
 from .event import GAP, Event, utc_now
 from .feed import Feed
 from .log import Log
+from .named import NamedSubscription
 from .patterns import Pattern, check_own_topic
-from .subscriptions import LiveSubscription, NamedSubscription, Start, Subscription
+from .registry import Registry, check_name
+from .sizes import check_published
+from .subscriptions import LiveSubscription, Start, Subscription
 
 log = Log("greenroom.bus")
 
@@ -37,6 +41,7 @@ class Bus:
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._feed = feed
+        self._registry = Registry(feed, self._consumer)
         self._ask = ask
         self._built_in = {GAP, *built_in}
         self._clock = clock
@@ -60,10 +65,15 @@ class Bus:
         if start not in ("now", "beginning"):
             raise InvalidArgument(f"start must be 'now' or 'beginning', not {start!r}")
         if name is not None:
-            if not (isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()):
-                raise InvalidArgument("a subscription's name is 1 to 256 printable characters")
+            check_name(name)
             return NamedSubscription(
-                Pattern(pattern), self._join, self._leave, self._feed, name, start
+                Pattern(pattern),
+                self._join,
+                self._leave,
+                self._feed,
+                self._registry.store,
+                name,
+                start,
             )
         if start == "beginning":
             raise InvalidArgument("start='beginning' reads stored events, so it needs a name")
@@ -72,27 +82,84 @@ class Bus:
         return LiveSubscription(Pattern(pattern), self._join, self._leave, buffer)
 
     async def attach(
-        self, pattern: str, target: Target, *, name: str | None = None, start: Start = "now"
+        self,
+        pattern: str,
+        target: Target,
+        *,
+        name: str | None = None,
+        start: Start = "now",
+        concurrency: int = 1,
+        max_attempts: int | None = None,
     ) -> Attachment:
-        """Deliver matching events to a callback (plain or async) or to a pykka actor."""
+        """Deliver matching events to a callback (plain or async) or to a pykka actor.
+
+        Args:
+            name: Makes it durable. An event that fails is then offered again with backoff, and
+                holds back the later events of its own session.
+            concurrency: How many calls may run at once, each for a different session.
+            max_attempts: After this many failures an event is parked, and its session goes on.
+
+        Raises:
+            SubscriptionBusy: The name has a consumer already.
+        """
         callback = partial(self._ask, target) if isinstance(target, pykka.ActorRef) else target
         if not callable(callback):
             raise InvalidArgument(f"a subscriber is a callable or an ActorRef, not {target!r}")
-        subscription = await self.subscribe(pattern, name=name, start=start).__aenter__()
-        attachment = Attachment(subscription, callback)
+        check_delivery(name, concurrency, max_attempts)
+        subscription = self.subscribe(pattern, name=name, start=start)
+        subscription.park_after(max_attempts)
+        attachment = Attachment(await subscription.__aenter__(), callback, concurrency)
         self._attachments = [*(a for a in self._attachments if not a.closed), attachment]
         return attachment
 
+    async def named(self) -> list[SubscriptionInfo]:
+        """Every named subscription with its lag, whether or not it has a consumer."""
+        check_loop(self.loop)
+        if self._registry.store is None:  # all that is known is what consumers have heard of
+            open_ = (each for each in self._by_topic if each.name)
+            return [SubscriptionInfo(e.name or "", e.pattern.text, e.lag) for e in open_]
+        return await self._registry.describe()
+
+    async def parked(
+        self, name: str, *, session_id: str | None = None, limit: int = 1000
+    ) -> list[Parked]:
+        """The oldest parked events of a subscription: up to `limit` of them, or 64 MiB.
+
+        Raises:
+            InvalidArgument: No subscription has this name.
+        """
+        check_loop(self.loop)
+        return await self._registry.parked(name, session_id, limit)
+
+    async def retry(self, name: str, *, session_id: str | None = None) -> int:
+        """Offer parked events again, now or to the next consumer. Returns how many.
+
+        Raises:
+            InvalidArgument: No subscription has this name.
+        """
+        check_loop(self.loop)
+        return await self._registry.judge(name, session_id, "retry")
+
+    async def discard(self, name: str, *, session_id: str | None = None) -> int:
+        """Give up on parked events. Like `retry` in all else."""
+        check_loop(self.loop)
+        return await self._registry.judge(name, session_id, "discard")
+
     async def drop(self, name: str) -> None:
-        """Forget a named subscription and its cursor."""
+        """Forget a named subscription, with its cursor and its parked events."""
         check_loop(self.loop)
         self._check_free(name)
-        await self._feed.drop_cursor(name)
+        await self._registry.drop(name)
 
     async def publish(self, topic: str, data: Any = None) -> None:
-        """Publish a live event under a topic of the application's own."""
+        """Publish a live event under a topic of the application's own.
+
+        Raises:
+            LimitExceeded: `data` holds over 64 MiB of text, or over 500,000 values.
+        """
         self._check_running()
         self.check_own_topic(topic)
+        check_published(data)
         self.emit(Event(topic, None, None, None, self._clock(), data))
 
     # The rest is for the runtime that owns the bus.
@@ -161,6 +228,10 @@ class Bus:
         if subscription in self._by_topic:
             self._by_topic.remove(subscription)
             self._routes.clear()
+
+    def _consumer(self, name: str) -> NamedSubscription | None:
+        named = (each for each in self._by_topic if isinstance(each, NamedSubscription))
+        return next((each for each in named if each.name == name), None)
 
     def _check_free(self, name: str) -> None:
         if any(each.name == name for each in self._by_topic):

@@ -1,21 +1,19 @@
-"""The two kinds of subscription: live and bounded, or named and durable."""
+"""What every subscription offers, and the live, bounded kind."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal, Self
 
 from .copying import isolated
 from .errors import InvalidArgument, RuntimeStopped, check_loop
 from .event import GAP, Event, Gap
-from .feed import Feed, Placed
 from .patterns import Pattern
+from .sizes import QUEUE_BYTES, weight
 
 Start = Literal["now", "beginning"]
-
-_PAGE = 512
-_POLL_SECONDS = 1.0  # other processes may write the same store, and they do not wake us
+Delivery = tuple[int, Event]
+"""An event, and the rising number under which its outcome is reported."""
 
 
 class Subscription:
@@ -39,6 +37,7 @@ class Subscription:
         self._wakeup = asyncio.Event()
         self._entered_on: asyncio.AbstractEventLoop | None = None
         self._stopped = False
+        self._taken = 0
 
     @property
     def lag(self) -> int:
@@ -72,6 +71,27 @@ class Subscription:
     async def __anext__(self) -> Event:
         raise NotImplementedError
 
+    # An `Attachment` reads with these instead, so that many events can be out at once.
+
+    def park_after(self, max_attempts: int | None) -> None:
+        """Before entering, say how many failures park an event."""
+
+    async def take(self) -> list[Delivery]:
+        """Wait for the next events. Each is to be reported to `done` or `fail`."""
+        event = await anext(self)
+        self._taken += 1
+        return [(self._taken, event)]
+
+    def done(self, number: int) -> None:
+        """The event was handled."""
+
+    async def fail(self, number: int, error: str) -> int:
+        """The event failed. Its session's deliveries below the number returned are void."""
+        return 0
+
+    async def save(self) -> None:
+        """Store how far the subscriber has got, if the subscription is durable."""
+
     def _check_entered(self) -> None:
         if self._entered_on is None:
             raise InvalidArgument("enter a subscription with `async with` before you read it")
@@ -83,7 +103,7 @@ class Subscription:
 
 
 class LiveSubscription(Subscription):
-    """Holds at most `buffer` events. Those that do not fit are counted in one `bus.gap`."""
+    """Holds at most `buffer` events, or 64 MiB. The rest are counted in one `bus.gap`."""
 
     def __init__(
         self,
@@ -94,7 +114,8 @@ class LiveSubscription(Subscription):
     ) -> None:
         super().__init__(pattern, join, leave)
         self._buffer = buffer
-        self._events: deque[Event] = deque()
+        self._events: deque[tuple[Event, int]] = deque()
+        self._bytes = 0
         self.first_seq: int | None = None
         """The `seq` of the first stored event offered: where a replay hands over to this."""
 
@@ -106,12 +127,20 @@ class LiveSubscription(Subscription):
         events = self._events
         if self.first_seq is None:
             self.first_seq = event.seq
-        if len(events) < self._buffer:
-            events.append(event)
+        if not events:  # a reader that keeps up never pays for weighing
+            events.append((event, 0))
+        elif len(events) < self._buffer and self._bytes < QUEUE_BYTES:
+            events.append((event, size := weight(event.data)))
+            self._bytes += size
         else:
-            missed = events.pop().data.missed if events[-1].topic == GAP else 0
-            events.append(Event(GAP, None, None, None, event.at, Gap(missed + 1)))
+            missed = self._pop_gap() if events[-1][0].topic == GAP else 0
+            events.append((Event(GAP, None, None, None, event.at, Gap(missed + 1)), 0))
         self._wakeup.set()
+
+    def _pop_gap(self) -> int:
+        gap, size = self._events.pop()
+        self._bytes -= size
+        return int(gap.data.missed)
 
     async def __anext__(self) -> Event:
         while not self._events:
@@ -119,103 +148,6 @@ class LiveSubscription(Subscription):
             self._check_running()
             self._wakeup.clear()
             await self._wakeup.wait()
-        return isolated(self._events.popleft())
-
-
-class NamedSubscription(Subscription):
-    """Reads stored events behind a stored cursor, so each arrives at least once.
-
-    An event counts as handled when the next is asked for, or the block ends without an error.
-    The cursor is saved between pages and on leaving, so a crash repeats one page at most.
-    """
-
-    name: str
-
-    def __init__(
-        self,
-        pattern: Pattern,
-        join: Callable[[Subscription], None],
-        leave: Callable[[Subscription], None],
-        feed: Feed,
-        name: str,
-        start: Start,
-    ) -> None:
-        super().__init__(pattern, join, leave)
-        self.name = name
-        self._feed = feed
-        self._start = start
-        self._cursor: dict[int, int] = {}
-        self._unsaved = False
-        self._page: deque[Placed] = deque()
-        self._current: Placed | None = None
-        self._unread = 0
-
-    @property
-    def lag(self) -> int:
-        return self._unread
-
-    def offer(self, event: Event) -> None:
-        if event.seq is not None:
-            self._unread += 1
-            self._wakeup.set()
-
-    def ahead(self) -> list[Event]:
-        return [placed.event for placed in self._page if self.pattern.matches(placed.event.topic)]
-
-    async def __aenter__(self) -> Self:
-        self._join(self)
-        try:
-            cursor = await self._feed.load_cursor(self.name)
-            if cursor is None:
-                cursor = await self._feed.feed_end() if self._start == "now" else {}
-                await self._feed.save_cursor(self.name, cursor)
-        except BaseException:
-            self._leave(self)
-            raise
-        self._cursor, self._entered_on = dict(cursor), asyncio.get_running_loop()
-        return self
-
-    async def __aexit__(self, error_type: object, *_: object) -> None:
-        try:
-            if error_type is None:
-                self._mark_handled()
-            if not self._stopped:
-                await self.save()
-        finally:
-            await super().__aexit__(error_type)
-
-    async def __anext__(self) -> Event:
-        while True:
-            self._mark_handled()
-            self._check_running()
-            if not self._page:
-                await self._fetch()
-                continue
-            self._current = self._page.popleft()
-            if self.pattern.matches(self._current.event.topic):
-                self._unread = max(0, self._unread - 1)
-                return isolated(self._current.event)
-
-    async def save(self) -> None:
-        """Store how far the subscriber has got."""
-        if self._unsaved:
-            cursor = dict(self._cursor)
-            await self._feed.save_cursor(self.name, cursor)
-            self._unsaved = cursor != self._cursor
-
-    def _mark_handled(self) -> None:
-        if placed := self._current:
-            self._cursor[placed.partition] = placed.position
-            self._current, self._unsaved = None, True
-
-    async def _fetch(self) -> None:
-        self._check_entered()
-        await self.save()
-        self._check_running()
-        self._wakeup.clear()
-        self._page.extend(await self._feed.feed_after(self._cursor, _PAGE))
-        if not self._page and not self._wakeup.is_set():
-            self._unread = 0
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await self._wakeup.wait()
+        event, size = self._events.popleft()
+        self._bytes -= size
+        return isolated(event)

@@ -19,11 +19,13 @@ from msgspec import Raw, Struct
 
 from greenroom.actors import SessionView
 from greenroom.bus import InvalidArgument
+from greenroom.bus.state import SubscriptionState, Verdicts
 from greenroom.kernel import JournalError, SessionDamaged, StoreLocked
 from greenroom.kernel.journal import DELETED, PARTITIONS, Codec, JsonlJournal, check
 from greenroom.kernel.journal.jsonl import RealDisk, lines
 from greenroom.kernel.journal.jsonl.files import STRETCH_BYTES, SessionFiles
 from greenroom.kernel.journal.jsonl.layout import Layout
+from greenroom.kernel.journal.jsonl.subscriptions import SubscriptionFiles
 from greenroom.kernel.journal.record import seal, trim
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 __all__ = ["Migration", "Progress", "migrate"]
 
 T = TypeVar("T")
+_States = list[tuple[SubscriptionState, Verdicts]]
+"""The held and parked events of each subscription."""
 
 _PAGE_BYTES = 1 << 20
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -82,6 +86,9 @@ async def migrate(
             if await tables.is_empty():
                 copied = _Tally("copy", await files.count(), report)
                 await tables.fill(copied.passing(files.pages()), await files.places())
+                for state, verdicts in await files.states():
+                    await tables.subscriptions.save(state)
+                    await tables.subscriptions.save_verdicts(state.name, verdicts)
                 return await _verify(files, tables, report, copied)
             return await _verify(files, tables, report)
         tables = await held.enter_async_context(transfer(url, SessionView(), create=False))
@@ -90,12 +97,20 @@ async def migrate(
         draft = held.enter_context(_draft_of(folder))
         copied = _Tally("copy", await tables.count(), report)
         await _Folder(draft).fill(copied.passing(tables.pages()), await tables.places())
+        await _Folder(draft).add_states(await _states(tables))
         async with _taken(draft) as files:
             return await _verify(tables, files, report, copied)
 
 
 def _is_url(store: str) -> bool:
     return store.startswith(("postgresql://", "postgres://"))
+
+
+async def _states(store: "_Folder | Transfer") -> _States:
+    if isinstance(store, _Folder):
+        return await store.states()
+    tables = store.subscriptions
+    return [(state, await tables.load_verdicts(state.name)) for state in await tables.states()]
 
 
 class _Tally:
@@ -132,9 +147,16 @@ async def _verify(
             pass
         return summed
 
+    async def unhandled(store: "_Folder | Transfer") -> dict[str, object]:
+        return {s.name: ({*s.held}, {*s.parked}, verdicts) for s, verdicts in await _states(store)}
+
     wanted, found = copied or await tally(source), await tally(target)
     subscriptions = (await target.places()).keys()
-    if found.digest == wanted.digest and subscriptions == (await source.places()).keys():
+    if (
+        found.digest == wanted.digest
+        and subscriptions == (await source.places()).keys()
+        and await unhandled(source) == await unhandled(target)
+    ):
         return Migration(found.sessions, found.events, found.deleted, len(subscriptions))
     if copied:
         raise JournalError(f"the copy of {source.label} differed from it, and was not kept")
@@ -208,6 +230,18 @@ class _Folder:
         for key, place in places.items():
             cursor = msgspec.json.encode(dict.fromkeys(range(PARTITIONS), place))
             await self._blocking(partial(layout.write, f"{layout.cursors}/{key}.json", [cursor]))
+
+    async def states(self) -> _States:
+        files = SubscriptionFiles(self._layout)
+        return await self._blocking(
+            lambda: [(state, files.load_verdicts(state.name)) for state in files.states()]
+        )
+
+    async def add_states(self, states: _States) -> None:
+        files = SubscriptionFiles(self._layout)
+        for state, verdicts in states:
+            await self._blocking(partial(files.save, state))
+            await self._blocking(partial(files.save_verdicts, state.name, verdicts))
 
     def _add(self, page: "Page") -> None:
         def file_of(item: tuple[int, bytes]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from greenroom.bus import Log, Pattern, Start, Target, failure_fields
+from greenroom.bus.attachment import check_delivery
 
 from .errors import PluginError
 
@@ -44,9 +45,12 @@ class Subscriber(Struct, frozen=True):
     target: Target
     name: str | None = None
     start: Start = "now"
+    concurrency: int = 1
+    max_attempts: int | None = None
 
     def __post_init__(self) -> None:
         Pattern(self.pattern)
+        check_delivery(self.name, self.concurrency, self.max_attempts)
 
 
 class Registry:

@@ -18,6 +18,7 @@ from .commands.sessions_edit import EDIT_COMMANDS
 from .commands.sessions_read import READ_COMMANDS
 from .commands.signal import signal
 from .commands.store import check, migrate, repair
+from .commands.subscriptions import subscriptions
 from .commands.tail import tail
 from .config import flags
 from .exits import BROKEN_PIPE, FAILED, INTERRUPTED, OK, USAGE_ERROR, Terminated
@@ -45,7 +46,7 @@ def sessions() -> None:
 
 def _tree() -> click.Group:
     turns = (chat, run, serve, approvals, questions, signal)
-    for command in (*turns, tail, plugins, check, repair, migrate):
+    for command in (*turns, tail, subscriptions, plugins, check, repair, migrate):
         greenroom.add_command(command)
     return greenroom
 

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 
 from greenroom.actors import Approval, Question, Restoration, SessionInfo
 from greenroom.actors.ports.session import Count
-from greenroom.bus import GAP, Event, InvalidArgument, Pattern, Start
+from greenroom.bus import GAP, Event, InvalidArgument, Parked, Pattern, Start, SubscriptionInfo
+from greenroom.bus.sizes import check_published_json
 from greenroom.kernel import Node
 from greenroom.runtime import Runtime
 
@@ -172,6 +173,8 @@ class Publish(Call[None], frozen=True):
     topic: str
     data: Any = None
 
+    check_body = staticmethod(check_published_json)
+
     async def run(self, runtime: Runtime) -> None:
         await runtime.bus.publish(self.topic, self.data)
 
@@ -184,6 +187,7 @@ class Consume(Stream[Event], frozen=True):
     consumer: str
     topic: str = "**"
     start: Start = "now"
+    max_attempts: Annotated[int, Meta(ge=1)] | None = None
 
 
 @route("POST /v1/subscriptions/{name}/ack")
@@ -194,6 +198,60 @@ class Acknowledge(Call[None], frozen=True):
     consumer: str
     handled: Count
     leave: bool = False
+
+
+@route("POST /v1/subscriptions/{name}/outcomes")
+class Report(Call[int | None], frozen=True):
+    """Say which events of a connection are `done` or have `failed`, and ask for `more`."""
+
+    name: str
+    consumer: str
+    done: Annotated[tuple[Count, ...], Meta(max_length=1024)] = ()
+    failed: Count | None = None
+    error: Annotated[str, Meta(max_length=200)] = ""
+    more: bool = False
+
+
+@route("GET /v1/subscriptions")
+class ListSubscriptions(Call[list[SubscriptionInfo]], frozen=True):
+    """List the named subscriptions, with their lag."""
+
+    async def run(self, runtime: Runtime) -> list[SubscriptionInfo]:
+        return await runtime.bus.named()
+
+
+@route("GET /v1/subscriptions/{name}/parked")
+class ListParked(Call[list[Parked]], frozen=True):
+    """List a subscription's parked events, oldest first."""
+
+    name: str
+    session_id: str | None = None
+    limit: int = 1000
+
+    async def run(self, runtime: Runtime) -> list[Parked]:
+        return await runtime.bus.parked(self.name, session_id=self.session_id, limit=self.limit)
+
+
+@route("POST /v1/subscriptions/{name}/retry")
+class Retry(Call[int], frozen=True):
+    """Offer parked events again, and count them."""
+
+    name: str
+    session_id: str | None = None
+
+    async def run(self, runtime: Runtime) -> int:
+        return await runtime.bus.retry(self.name, session_id=self.session_id)
+
+
+@route("POST /v1/subscriptions/{name}/discard", repeatable=False)
+class Discard(Call[int], frozen=True):
+    """Give up on parked events, and count them."""
+
+    name: str
+    session_id: str | None = None
+
+    async def run(self, runtime: Runtime) -> int:
+        return await runtime.bus.discard(self.name, session_id=self.session_id)
 
 
 @route("DELETE /v1/subscriptions/{name}")

@@ -6,9 +6,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from greenroom.actors import Message, TurnResult, Usage
 from greenroom.actors import events as ev
-from greenroom.bus import GAP, Attachment, Event, Subscription
+from greenroom.bus import GAP, Attachment, Event, GreenroomError, Log, Subscription
 from greenroom.kernel import Restarted
 from greenroom.runtime import Runtime
+
+log = Log("greenroom.server")
 
 _TURN_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 1800)
 _SYNC_SECONDS = (0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
@@ -27,6 +29,12 @@ class Metrics:
             "Events that wait for a subscriber; with no name, for the slowest live one.",
             ["name"],
             registry=into,
+        )
+        self._held = Gauge(
+            "greenroom_subscriber_held", "Sessions behind a failed event.", ["name"], registry=into
+        )
+        self._parked = Gauge(
+            "greenroom_subscriber_parked", "Events set aside.", ["name"], registry=into
         )
         self._turn_seconds = Histogram(
             "greenroom_turn_seconds",
@@ -60,11 +68,22 @@ class Metrics:
 
             self._runtime.journal.on_sync = on_sync
 
-    def render(self) -> str:
+    async def render(self) -> str:
+        bus = self._runtime.bus
+        try:
+            named = await bus.named()
+        except GreenroomError as error:  # the other metrics matter most when the store is failing
+            log.warning("lag not measured", error=str(error))
+            named = []
         self._awake.set(self._runtime.awake)
-        self._lag.clear()
-        for each in sorted(self._runtime.bus.subscriptions(), key=lambda each: each.lag):
-            self._lag.labels(each.name or "").set(each.lag)
+        for gauge in (self._lag, self._held, self._parked):
+            gauge.clear()
+        live = (each.lag for each in bus.subscriptions() if each.name is None)
+        self._lag.labels("").set(max(live, default=0))
+        for each in named:
+            self._lag.labels(each.name).set(each.lag)
+            self._held.labels(each.name).set(each.held)
+            self._parked.labels(each.name).set(each.parked)
         return generate_latest(self._registry).decode()
 
     def _count(self, event: Event) -> None:

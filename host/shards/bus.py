@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any, Self
 
 from greenroom.bus import Bus, Event, Pattern, Subscription
-from greenroom.bus.subscriptions import NamedSubscription
+from greenroom.bus.sizes import check_published
+from greenroom.bus.subscriptions import Delivery
 
 from .link import Link, persist
 
@@ -43,6 +44,7 @@ class FrontBus(ShardBus):
         """All that front ends publish passes through one shard, so everyone sees one order."""
         self._check_running()
         self.check_own_topic(topic)
+        check_published(data)
         event = Event(topic, None, None, None, self._clock(), data)
         await self.links[0].call("emit", event, plain=False)
 
@@ -102,11 +104,26 @@ class _Tapping(Subscription):
         async with AsyncExitStack() as leaving:
             leaving.push_async_callback(self._untap)
             leaving.push_async_callback(self._inner.__aexit__, error_type)
-            if self._stopped and isinstance(self._inner, NamedSubscription):
+            if self._stopped:
                 await self._inner.save()  # a stopped one leaves that to whoever stopped it
 
     async def __anext__(self) -> Event:
         return await self._inner.__anext__()
+
+    def park_after(self, max_attempts: int | None) -> None:
+        self._inner.park_after(max_attempts)
+
+    async def take(self) -> list[Delivery]:
+        return await self._inner.take()
+
+    def done(self, number: int) -> None:
+        self._inner.done(number)
+
+    async def fail(self, number: int, error: str) -> int:
+        return await self._inner.fail(number, error)
+
+    async def save(self) -> None:
+        await self._inner.save()
 
     async def _untap(self) -> None:
         taps, self._taps = self._taps, []

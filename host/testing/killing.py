@@ -14,6 +14,7 @@ from greenroom.actors import SessionView
 from greenroom.actors.rules.listing import Listing
 from greenroom.actors.session.outbox import Batcher, Outbox
 from greenroom.bus import Cursor, Event
+from greenroom.bus.state import MemorySubscriptions, SubscriptionState
 from greenroom.kernel import JournalError
 from greenroom.kernel.journal import MemoryJournal
 from greenroom.runtime import Runtime
@@ -21,6 +22,16 @@ from greenroom.runtime import Runtime
 from .executions import Executions, WatchedRunners
 
 _FINISH_SECONDS = 1.0
+
+
+class _Subscriptions(MemorySubscriptions):
+    def __init__(self, hung: asyncio.Event) -> None:
+        super().__init__()
+        self._hung = hung
+
+    async def save(self, state: SubscriptionState) -> None:
+        if not self._hung.is_set():
+            await super().save(state)
 
 
 class Disk(MemoryJournal[Listing]):
@@ -31,6 +42,7 @@ class Disk(MemoryJournal[Listing]):
         self.executions = executions
         self.writes: list[Sequence[Event]] = []
         self.hung = asyncio.Event()
+        self.subscriptions = _Subscriptions(self.hung)
         self.on_hang: Callable[[], None] = lambda: None
         self._most = writes
         self._early = early

@@ -84,14 +84,14 @@ async def test_a_failed_callback_is_retried_only_if_it_is_named(runtime, name, e
         seen.append(event.session_id)
         if len(seen) == 1:
             raise error
-        if event.session_id == "b":
+        if len(seen) == len(expected):
             done.set()
 
     await runtime.bus.attach("session.created", callback, name=name)
     await runtime.sessions.create("a")
     await runtime.sessions.create("b")
     await done.wait()
-    assert seen == expected
+    assert sorted(seen) == expected
 
 
 async def test_a_plain_pykka_actor_can_subscribe(runtime):

@@ -12,6 +12,7 @@ from greenroom.kernel.journal import Query, repair
 from greenroom.kernel.journal.record import seal
 from greenroom.migrate import migrate
 from greenroom.runtime import journal_for
+from tests.bus.receivers import Receiver, record, until_standing
 from tests.kernel.journal.notes import drain
 from tests.plugins.postgres.conftest import server, url  # noqa: F401
 
@@ -82,6 +83,27 @@ async def test_the_copy_is_whole_and_carries_on(stores):
         await session.record("job.done", "new")
         async with runtime.bus.subscribe("job.*", name="../Jobs") as jobs:
             assert [(await anext(jobs)).data for _ in range(3)] == ["語", "again", "new"]
+
+
+async def test_held_and_parked_events_and_a_pending_retry_are_carried(stores):
+    source, target = stores
+    async with Runtime(source) as runtime:
+        parking = await runtime.bus.attach("job.*", Receiver(*"ab"), name="n", max_attempts=1)
+        await record(runtime, "a", 1)
+        await record(runtime, "b", 2)
+        await until_standing(runtime, (0, 0, 2))
+        await parking.close()
+        await runtime.bus.attach("job.*", Receiver(*"bc"), name="n")
+        await record(runtime, "c", 3, 4)
+        await until_standing(runtime, (2, 1, 2))
+    async with Runtime(source) as runtime:
+        await runtime.bus.retry("n", session_id="b")
+    await migrate(source, target)
+    async with Runtime(target) as runtime:
+        assert [event.data for event in await runtime.bus.parked("n")] == [1]
+        await runtime.bus.attach("job.*", receiver := Receiver(), name="n")
+        await until_standing(runtime, (0, 0, 1))
+        assert sorted(receiver.got) == [("b", 2), ("c", 3), ("c", 4)]
 
 
 async def test_unknown_fields_and_long_sessions_survive_a_round_trip(tmp_path, url):  # noqa: F811

@@ -4,11 +4,13 @@ import os
 import resource
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from greenroom import Runtime
+from greenroom.plugins.webhook import Webhook
 
 from ..config import flags
 from ..config.settings import Settings
@@ -28,6 +30,14 @@ from ..ui import terminal
 @flags.setting(
     "--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="Answer to this name too."
 )
+@flags.setting("--webhook", metavar="URL", help="Post finished turns and requests to this URL.")
+@flags.setting(
+    "--webhook-topic",
+    "webhook_topics",
+    metavar="PATTERN",
+    multiple=True,
+    help="Post these instead.",
+)
 @click.option("--ray", metavar="ADDRESS", help="Host the sessions on this Ray cluster.")
 @click.option("--shards", metavar="N", type=click.IntRange(min=1), help="With --ray.  [default: 2]")
 @flags.together(flags.agent, flags.store, flags.config)
@@ -35,6 +45,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
     """Serve the sessions over HTTP, with a console. Every unfinished turn and timer resumes.
 
     The token is GREENROOM_TOKEN, or else one is made and printed in the console's link.
+    A webhook is signed with GREENROOM_WEBHOOK_SECRET.
     """
     settings = replace(settings, url=None)  # it tells the other commands where this server is
     turn_setup.require_model(settings)
@@ -42,7 +53,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
         raise CommandError("--shards needs --ray ADDRESS")
     _raise_file_limit()
     if ray is None:
-        runtime = Runtime(settings.store, **loading.assemble(settings))
+        runtime = Runtime(settings.store, **_assemble(settings))
     else:
         runtime = _sharded(settings, ray, shards or 2)
 
@@ -61,6 +72,21 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
         )
 
 
+def _assemble(settings: Settings) -> dict[str, Any]:
+    """Only `serve` posts, since any other command would end with events still under way."""
+    given: dict[str, Any] = {
+        key: value
+        for key in ("topics", "concurrency", "max_attempts")
+        if (value := getattr(settings, f"webhook_{key}")) not in (None, ())
+    }
+    if given and not settings.webhook:
+        raise CommandError(f"webhook_{min(given)} is set, but no webhook; give --webhook URL")
+    parts = loading.assemble(settings)
+    if settings.webhook:
+        parts["plugins"].append(Webhook(settings.webhook, secret=settings.webhook_secret, **given))
+    return parts
+
+
 def _sharded(settings: Settings, address: str, count: int) -> Runtime:
     from greenroom.shards import Shards
 
@@ -72,7 +98,7 @@ def _sharded(settings: Settings, address: str, count: int) -> Runtime:
         skills=tuple(map(os.path.abspath, settings.skills)),
     )
     os.chdir(os.sep)  # Ray puts its caller's folder on the import path of every worker
-    setup = partial(loading.assemble, absolute)
+    setup = partial(_assemble, absolute)
     return Shards(settings.store, ray=address, shards=count, setup=setup)
 
 

@@ -16,7 +16,13 @@ from . import config_file
 AGENT_SETTINGS = ("model", "small_model", "instructions", "auto_title")
 """They override an app's agent only from a source of at least the precedence of `app`."""
 
-_LISTS = {"allow": ",", "allow_hosts": ",", "mcp": os.pathsep, "skills": os.pathsep}
+_LISTS = {
+    "allow": ",",
+    "allow_hosts": ",",
+    "webhook_topics": ",",
+    "mcp": os.pathsep,
+    "skills": os.pathsep,
+}
 _TABLES = ("plugins", "providers", "prices")
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -42,6 +48,11 @@ class FileSettings(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 8321
     allow_hosts: tuple[str, ...] = ()
+    webhook: str | None = None
+    webhook_secret: str | None = None
+    webhook_topics: tuple[str, ...] = ()
+    webhook_concurrency: int | None = None
+    webhook_max_attempts: int | None = None
     plugins: dict[str, dict[str, Any]] = {}
     providers: dict[str, dict[str, Any]] = {}
     prices: dict[str, Price] = {}

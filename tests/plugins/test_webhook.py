@@ -1,0 +1,100 @@
+import asyncio
+import base64
+import pickle
+
+import pytest
+import standardwebhooks
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from greenroom import Agent, InvalidArgument, Runtime
+from greenroom.plugins.webhook import Webhook
+from tests.bus.receivers import record, until_standing
+from tests.formats.runs import Counting
+
+SECRET, OTHER = (f"whsec_{base64.b64encode(bytes([n]) * 32).decode()}" for n in (1, 2))
+
+
+class BackEnd:
+    """Answers with `statuses` in turn, and then with 204. A status of None never answers."""
+
+    def __init__(self):
+        self.statuses, self.requests = [], asyncio.Queue()
+
+    async def handle(self, request):
+        self.requests.put_nowait((await request.read(), dict(request.headers)))
+        if (status := self.statuses.pop(0) if self.statuses else 204) is None:
+            await asyncio.Event().wait()
+        return web.Response(status=status, headers={"location": "/hook"})
+
+    async def next(self, secret=SECRET):
+        body, headers = await asyncio.wait_for(self.requests.get(), 30)
+        return standardwebhooks.Webhook(secret).verify(body, headers), headers["webhook-id"]
+
+
+@pytest.fixture
+async def back_end():
+    back_end, app = BackEnd(), web.Application()
+    app.router.add_post("/hook", back_end.handle)
+    async with Server(app) as server:
+        back_end.url = str(server.make_url("/hook"))
+        yield back_end
+
+
+async def test_a_finished_turn_arrives_signed_and_nothing_else_does(back_end, monkeypatch):
+    monkeypatch.setenv("GREENROOM_WEBHOOK_SECRET", SECRET)
+    webhook = pickle.loads(pickle.dumps(Webhook(back_end.url)))
+    async with Runtime(":memory:", agents=[Agent(model="offline")], plugins=[webhook]) as runtime:
+        turn = await (await runtime.sessions.create("語")).send("héllo", metadata={"to": "ada"})
+        result = await turn.result()
+        await until_standing(runtime, (0, 0, 0), "webhook")
+    message, _ = await back_end.next()
+    assert (message["type"], message["session_id"]) == ("turn.finished", "語")
+    assert (message["turn_id"], message["data"]["text"]) == (turn.id, result.text)
+    assert message["data"]["metadata"] == {"to": "ada"}
+    assert back_end.requests.empty()
+
+
+async def test_an_id_is_the_same_at_every_attempt_and_after_a_restart(back_end, tmp_path):
+    back_end.statuses = [500, 307, None]
+    options = {"topics": "job.*", "timeout": 0.2, "max_attempts": 3}
+    async with Runtime(tmp_path, plugins=[Webhook(back_end.url, secret=SECRET, **options)]) as host:
+        await record(host, "a", 1)
+        await until_standing(host, (0, 0, 1), "webhook")
+        assert (await host.bus.parked("webhook"))[0].error == "TimeoutError"
+    both = Webhook(back_end.url, secret=f"{OTHER} {SECRET}", topics="job.*")
+    async with Runtime(tmp_path, plugins=[both]) as host:
+        await host.bus.retry("webhook")
+        attempts = [await back_end.next() for _ in range(4)]
+        await host.sessions.delete("a")
+        await record(host, "a", 1)
+        _, other_id = await back_end.next(OTHER)
+    assert attempts == [attempts[0]] * 4 and other_id != attempts[0][1]
+
+
+@pytest.mark.parametrize("topics", [["**"], ["**", "history.saved"]])
+async def test_a_saved_history_is_sent_only_if_it_is_named(back_end, topics):
+    webhook = Webhook(back_end.url, secret=SECRET, topics=topics)
+    async with Runtime(":memory:", agents=[Agent(loop=Counting())], plugins=[webhook]) as runtime:
+        await (await (await runtime.sessions.create()).send("hi")).result()
+        await until_standing(runtime, (0, 0, 0), "webhook")
+    sent = {(await back_end.next())[0]["type"] for _ in range(back_end.requests.qsize())}
+    assert "turn.finished" in sent and ("history.saved" in sent) == ("history.saved" in topics)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"secret": ""},
+        {"secret": "whsec_hunter2"},
+        {"secret": "hunter2!" * 8},
+        {"url": "hunter2"},
+        {"topics": []},
+        {"topics": ["a.**.b"]},
+        {"timeout": 0},
+    ],
+)
+def test_a_bad_option_is_refused_without_quoting_a_secret(options):
+    with pytest.raises(InvalidArgument) as refusal:
+        Webhook(**{"url": "http://127.0.0.1/hook", "secret": SECRET, **options})
+    assert "hunter2" not in str(refusal.value)
