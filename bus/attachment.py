@@ -52,7 +52,8 @@ class Attachment:
         self._has_room = asyncio.Event()
         self._taking = asyncio.Lock()
         self._finishing = self._closed_by_callback = False
-        self._workers = [asyncio.create_task(self._work()) for _ in range(concurrency)]
+        work = self._pump if subscription.name is None and concurrency == 1 else self._work
+        self._workers = [asyncio.create_task(work()) for _ in range(concurrency)]
         self._task = asyncio.create_task(self._supervise())
 
     @property
@@ -95,6 +96,16 @@ class Attachment:
             finally:
                 await self._subscription.__aexit__(asyncio.CancelledError)
 
+    async def _pump(self) -> None:
+        """With no retries and no order to keep, every delta is spared the bookkeeping."""
+        while not self._finishing:
+            try:
+                await self._call(await anext(self._subscription))
+            except RuntimeStopped:
+                return
+            except GreenroomError as error:
+                await self._stall(error)
+
     async def _work(self) -> None:
         """A worker readies at most one event before it takes one, so none needs to wake another."""
         with suppress(RuntimeStopped):
@@ -119,8 +130,7 @@ class Attachment:
         except RuntimeStopped:
             raise
         except GreenroomError as error:
-            log.error("subscription stalled", name=self._subscription.name, error=str(error))
-            await asyncio.sleep(1)
+            await self._stall(error)
             return
         for number, event in deliveries:
             if number < self._void_below.get(event.session_id, 0):
@@ -136,8 +146,12 @@ class Attachment:
         if self._void_below:
             self._void_below = {s: n for s, n in self._void_below.items() if n > deliveries[-1][0]}
 
-    async def _deliver(self, number: int, event: Event) -> None:
-        subscription, valid_from = self._subscription, 0
+    async def _stall(self, error: GreenroomError) -> None:
+        log.error("subscription stalled", name=self._subscription.name, error=str(error))
+        await asyncio.sleep(1)
+
+    async def _call(self, event: Event) -> str | None:
+        """Returns the type of the exception, if the callback raises one."""
         try:
             if inspect.isawaitable(outcome := self._callback(event)):
                 await outcome
@@ -146,15 +160,21 @@ class Attachment:
                 raise
             log.error(
                 "subscriber failed",
-                name=subscription.name,
+                name=self._subscription.name,
                 topic=event.topic,
                 session_id=event.session_id,
                 **failure_fields(error),
             )
-            valid_from = await subscription.fail(number, type(error).__name__)
-            self._void_below[event.session_id] = valid_from
+            return type(error).__name__
+        return None
+
+    async def _deliver(self, number: int, event: Event) -> None:
+        valid_from = 0
+        if (error := await self._call(event)) is None:
+            self._subscription.done(number)
         else:
-            subscription.done(number)
+            valid_from = await self._subscription.fail(number, error)
+            self._void_below[event.session_id] = valid_from
         behind = self._behind[event.session_id]
         while behind:
             number, later, size = behind.popleft()

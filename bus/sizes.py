@@ -20,6 +20,14 @@ _JSON_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 def weight(data: Any) -> int:
     """About how many bytes `data` keeps in memory."""
+    if isinstance(data, Struct):  # most events are deltas, which hold only text
+        size = _VALUE_BYTES
+        for field in astuple(data):
+            if type(field) is not str:
+                break
+            size += _VALUE_BYTES + len(field)
+        else:
+            return size
     text, values = _measure(data)
     return text + values * _VALUE_BYTES
 
@@ -40,8 +48,10 @@ def check_published_json(body: bytes) -> None:
 
 
 def _count_json(text: bytes) -> int:
-    """Every value but the outermost follows one of four marks."""
-    return sum(map(text.count, b",:[{")) - text.count(b"[]") - text.count(b"{}")
+    """Every value but the outermost follows one of four marks. It gives up past the limit."""
+    if (commas := text.count(b",")) > PUBLISHED_VALUES + _ENVELOPE:
+        return commas
+    return commas + sum(map(text.count, b":[{")) - text.count(b"[]") - text.count(b"{}")
 
 
 def _check_count(values: int) -> None:

@@ -91,7 +91,7 @@ async def test_a_failed_callback_is_retried_only_if_it_is_named(runtime, name, e
     await runtime.sessions.create("a")
     await runtime.sessions.create("b")
     await done.wait()
-    assert sorted(seen) == expected
+    assert sorted(seen) == expected  # "b" does not wait for the retry
 
 
 async def test_a_plain_pykka_actor_can_subscribe(runtime):

@@ -56,12 +56,12 @@ async def test_a_finished_turn_arrives_signed_and_nothing_else_does(back_end, mo
 
 
 async def test_an_id_is_the_same_at_every_attempt_and_after_a_restart(back_end, tmp_path):
-    back_end.statuses = [500, 307, None]
-    options = {"topics": "job.*", "timeout": 0.2, "max_attempts": 3}
+    back_end.statuses = [500, 307, 404]
+    options = {"topics": "job.*", "max_attempts": 3}
     async with Runtime(tmp_path, plugins=[Webhook(back_end.url, secret=SECRET, **options)]) as host:
         await record(host, "a", 1)
         await until_standing(host, (0, 0, 1), "webhook")
-        assert (await host.bus.parked("webhook"))[0].error == "TimeoutError"
+        assert (await host.bus.parked("webhook"))[0].error == "WebhookRefused"
     both = Webhook(back_end.url, secret=f"{OTHER} {SECRET}", topics="job.*")
     async with Runtime(tmp_path, plugins=[both]) as host:
         await host.bus.retry("webhook")
@@ -70,6 +70,15 @@ async def test_an_id_is_the_same_at_every_attempt_and_after_a_restart(back_end, 
         await record(host, "a", 1)
         _, other_id = await back_end.next(OTHER)
     assert attempts == [attempts[0]] * 4 and other_id != attempts[0][1]
+
+
+async def test_a_receiver_that_never_answers_fails_the_attempt(back_end):
+    back_end.statuses = [None]
+    webhook = Webhook(back_end.url, secret=SECRET, topics="job.*", timeout=0.05, max_attempts=1)
+    async with Runtime(":memory:", plugins=[webhook]) as runtime:
+        await record(runtime, "a", 1)
+        await until_standing(runtime, (0, 0, 1), "webhook")
+        assert (await runtime.bus.parked("webhook"))[0].error == "TimeoutError"
 
 
 @pytest.mark.parametrize("topics", [["**"], ["**", "history.saved"]])
