@@ -219,9 +219,10 @@ async def test_an_event_that_is_held_behind_a_running_call_is_counted_once(runti
 
     await record(runtime, "stuck", 0)
     await record(runtime, "bad", 1, 2)
-    await runtime.bus.attach("job.*", handle, name="n", start="beginning", concurrency=2)
+    attached = await runtime.bus.attach("job.*", handle, name="n", start="beginning", concurrency=2)
     await asyncio.gather(running.wait(), receiver.until(failed=1))
     assert await standing(runtime) == (3, 1, 0)
+    await attached.close()
 
 
 async def test_at_its_bounds_a_subscription_waits_and_loses_nothing(runtime, monkeypatch):
