@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr
 from .tenancy import split, tenant_of
 
 GAP = "bus.gap"
+DELETED = "session.deleted"
 
 VERSION_1_TOPICS = frozenset(
     """
@@ -65,6 +66,12 @@ class Gap(Struct, frozen=True, gc=False):
     """Data of `bus.gap`: a live subscriber fell behind and lost `missed` events at this point."""
 
     missed: int
+
+
+class Deleted(Struct, frozen=True):
+    """Data of `session.deleted`, the tombstone. It holds no content."""
+
+    topic: ClassVar[str] = DELETED
 
 
 utc_now = partial(datetime.now, UTC)
