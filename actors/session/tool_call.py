@@ -363,14 +363,9 @@ class ToolCallJob(Job):
 
     def _failed(self, error: BaseException) -> CallResult:
         outcome: Outcome = "unknown" if hides_outcome(error) else "error"
-        if isinstance(error, GreenroomError):
-            return self._ended(outcome, str(error))
-        where = {
-            "session_id": self.session_id,
-            "turn_id": self.turn.id,
-            "call_id": self._open.call.id,
-        }
-        log.warning("tool failed", tool=self._open.call.name, **where, **failure_fields(error))
+        if not isinstance(error, GreenroomError):
+            where = {"session_id": self.session_id, "turn_id": self.turn.id, "call_id": self.key}
+            log.warning("tool failed", tool=self._open.call.name, **where, **failure_fields(error))
         return self._ended(outcome, describe(error, self.services.settings.reveal_errors))
 
     def _ended(self, outcome: Outcome, text: str) -> CallResult:
