@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self, overload
 
 from greenroom.actors import Session, SessionCalls
 from greenroom.bus import Event, InvalidArgument, RuntimeStopped
+from greenroom.bus.attachment import check_delivery
 from greenroom.kernel import Deadlock
 
 _CHECK_SECONDS = 0.5
@@ -147,7 +148,8 @@ def _attach(attach: Callable[..., Any], pattern: str, target: Any, **options: An
     """A plain callback gets a thread of its own, where it may block and make blocking calls."""
     if not callable(target) or inspect.iscoroutinefunction(target):
         return attach(pattern, target, **options)
-    thread = concurrent.futures.ThreadPoolExecutor(1, "greenroom-subscriber")
+    check_delivery(None, threads := options.get("concurrency", 1), None)
+    thread = concurrent.futures.ThreadPoolExecutor(threads, "greenroom-subscriber")
 
     async def deliver(event: Event) -> None:
         outcome = await asyncio.get_running_loop().run_in_executor(thread, target, event)

@@ -240,7 +240,12 @@ class Runtime:
                 ) from error
         for _, wanted in self._registry.each(Subscriber):
             await self.bus.attach(
-                wanted.pattern, wanted.target, name=wanted.name, start=wanted.start
+                wanted.pattern,
+                wanted.target,
+                name=wanted.name,
+                start=wanted.start,
+                concurrency=wanted.concurrency,
+                max_attempts=wanted.max_attempts,
             )
         await self._registry.start(self)
 

@@ -1,10 +1,7 @@
 """The errors of the kernel and the journal."""
 
 from greenroom.bus import GreenroomError
-
-
-class LimitExceeded(GreenroomError):
-    """Something is larger or deeper than a stated limit. Nothing was changed."""
+from greenroom.bus.errors import LimitExceeded as LimitExceeded
 
 
 class MailboxFull(LimitExceeded):

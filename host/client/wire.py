@@ -78,6 +78,8 @@ def read_request(
     kind: type[Request], path: Mapping[str, str], query: bytes, body: bytes
 ) -> Request:
     """`path` holds the segments as they were sent."""
+    if check := getattr(kind, "check_body", None):
+        check(body)
     try:
         fields = _object(body) if body else {}
         for name, value in parse_qsl(query.decode(), keep_blank_values=True):

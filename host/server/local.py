@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from greenroom.actors import KeyConflict
 from greenroom.client import Batches, Call, ReplyLost, Stream
 from greenroom.client.calls import R
-from greenroom.client.runtime_calls import Acknowledge, Consume, GetMetrics
+from greenroom.client.runtime_calls import Acknowledge, Consume, GetMetrics, Report
 from greenroom.runtime import Runtime
 
 from .consumers import Consumers
@@ -37,9 +37,11 @@ class Local:
         await self._metrics.start()  # a mounted app is told of no start-up
         match call:
             case GetMetrics():
-                return cast(R, self._metrics.render())
+                return cast(R, await self._metrics.render())
             case Acknowledge():
                 return cast(R, await self._consumers.acknowledge(call))
+            case Report():
+                return cast(R, await self._consumers.report(call))
         if call.route.keyed and getattr(call, "key") is None:  # noqa: B009
             call = replace(call, key=key)
         if key is None or call.route.method == "GET" or call.route.keyed:

@@ -11,6 +11,7 @@ from typing import Any
 from greenroom.actors.rules.turns import Send
 from greenroom.actors.session.agents import AgentRegistry
 from greenroom.bus import Event, InvalidArgument
+from greenroom.bus.sizes import QUEUE_BYTES
 
 from .handlers import Handlers
 from .wire import HEARTBEAT_SECONDS, Answer, Request, pack, receiver, take_batch
@@ -27,6 +28,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self.heard_at = self._loop.time()
         self._answers: list[Answer] = []
+        self._event_bytes = 0
         self._wakeup = asyncio.Event()
         self._missed: dict[int, int] = {}
         self._cancels: dict[int, Callable[[], object]] = {}
@@ -48,6 +50,7 @@ class Connection:
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._wakeup.wait()
         batch = take_batch(self._answers)
+        self._event_bytes -= sum(len(packed) for _, kind, packed in batch if kind == "event")
         self._answers += [(number, "gap", pack(count)) for number, count in self._missed.items()]
         self._missed.clear()
         return batch
@@ -80,9 +83,11 @@ class Connection:
 
     def _offer(self, tap: int, event: Event) -> None:
         self._wakeup.set()
-        if len(self._answers) < _MOST_WAITING and tap not in self._missed:
+        fits = len(self._answers) < _MOST_WAITING and self._event_bytes < QUEUE_BYTES
+        if fits and tap not in self._missed:
             with suppress(InvalidArgument):
                 self._answers.append((tap, "event", pack(event, plain=bool(event.session_id))))
+                self._event_bytes += len(self._answers[-1][2])
                 return
         self._missed[tap] = self._missed.get(tap, 0) + 1
 

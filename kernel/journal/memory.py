@@ -12,6 +12,7 @@ import msgspec
 
 from greenroom.bus import Cursor, Event, GreenroomError, Placed, RuntimeStopped
 from greenroom.bus.copying import isolated
+from greenroom.bus.state import MemorySubscriptions
 
 from ..errors import JournalError, LimitExceeded, SessionExists, SessionNotFound
 from .port import DELETED, PARTITIONS, Deleted, E, Query, View, partition_of
@@ -41,6 +42,7 @@ class MemoryJournal(Generic[E]):
 
     def __init__(self, view: View[E], capacity: int | None = None) -> None:
         self.on_sync: Callable[[float], None] | None = None
+        self.subscriptions = MemorySubscriptions()
         self._view = view
         self._capacity = capacity
         self._size = 0

@@ -10,14 +10,15 @@ import hashlib
 import zlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
 from greenroom.bus import Event, Feed
+from greenroom.bus.event import DELETED as DELETED
+from greenroom.bus.event import Deleted as Deleted
 
 PARTITIONS = 64
-DELETED = "session.deleted"
 LOST = "journal.lost"
 """The topic of the placeholder that repair leaves at the `seq` of a record that is gone."""
 AT_ONCE = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,12 +33,6 @@ def partition_of(root_id: str) -> int:
 def short_hash(session_id: str) -> str:
     """A short, stable name for a session, for people to type."""
     return hashlib.sha256(session_id.encode()).hexdigest()[:10]
-
-
-class Deleted(Struct, frozen=True):
-    """Data of `session.deleted`, the tombstone. It holds no content."""
-
-    topic: ClassVar[str] = DELETED
 
 
 class Entry(Struct, kw_only=True):

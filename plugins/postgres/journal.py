@@ -21,6 +21,7 @@ from .database import FAILURES, Database
 from .lease import Lease
 from .reindex import reindex
 from .rows import raw
+from .subscriptions import PostgresSubscriptions
 
 _PAGE_BYTES = 4 << 20
 _ANY_SEQ = 2**62
@@ -129,6 +130,7 @@ class PostgresJournal(Generic[E]):
         self._owned = [] if read_only else owned
         self._followed = owned or list(everything)
         self._lease = Lease(self._database, self._owned, writer)
+        self.subscriptions = PostgresSubscriptions(self._fetch, self._followed, self._fence)
         self._codec = Codec(view.topics)
         self._decode_entry = msgspec.json.Decoder(view.entry_type).decode
         self._committer: Committer[E] | None = None
@@ -371,10 +373,13 @@ class PostgresJournal(Generic[E]):
         found = await self._fetch(statement, rows.cursor_key(name), self._followed)
         return {row[0]: row[1] for row in found if row[1] is not None} if found else None
 
-    async def save_cursor(self, name: str, cursor: Cursor) -> None:
+    def _fence(self) -> int | None:
         self._check_open(writing=True)
+        return self._lease.epoch if self._owned else None
+
+    async def save_cursor(self, name: str, cursor: Cursor) -> None:
         handled = [cursor.get(partition) for partition in self._followed]
-        epoch = self._lease.epoch if self._owned else None
+        epoch = self._fence()
         await self._fetch(_SAVE_CURSOR, rows.cursor_key(name), self._followed, handled, epoch)
 
     async def drop_cursor(self, name: str) -> None:

@@ -16,6 +16,7 @@ from greenroom.kernel.journal import DELETED, PARTITIONS, BadRecord, Codec, View
 from . import rows, schema
 from .database import FAILURES, Connection, Database
 from .lease import Lease
+from .subscriptions import PostgresSubscriptions
 
 Page = list[tuple[int, bytes]]
 """Lines with their places in one order for the whole store. A session's lines come together."""
@@ -69,6 +70,9 @@ class Transfer:
         self.label = label
         self._lease = lease
         self._connection = lease.connection
+        self.subscriptions = PostgresSubscriptions(
+            lease.connection.fetch, range(PARTITIONS), lambda: None
+        )
         self._view = view
         self._placed = False
 

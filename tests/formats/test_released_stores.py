@@ -114,6 +114,7 @@ async def test_the_sessions_carry_on(store):
             await sessions.get("gone")
         async with runtime.bus.subscribe("session.deleted", name="audit") as unread:
             assert (await anext(unread)).session_id == "gone"
+        assert [(each.name, each.lag) for each in await runtime.bus.named()] == [("audit", 0)]
     if isinstance(store, Path):
         assert check(store, SessionView()).ok
 

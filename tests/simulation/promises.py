@@ -398,3 +398,14 @@ def a_named_subscriber_gets_every_stored_event_in_order(seen):
                 yield event.seq <= reached + 1 and not story.created.incognito, event
                 reached = max(reached, event.seq)
         yield story.gone or reached == len(story.events), (story.id, reached)
+
+
+@promise
+def a_parked_event_is_handled_once_it_is_retried(seen):
+    if "subscriber" not in seen.features:
+        return
+    handled = [fact.event for fact in seen.of("handled")]
+    for story in seen.stories:
+        if not (story.gone or story.created.incognito):
+            for event in story.events:
+                yield event.topic != "input.accepted" or event in handled, event

@@ -31,6 +31,7 @@ class Story:
 
 class Record:
     def __init__(self):
+        self.refused = set()
         self.facts = []
         self.stories = []
         self.current = {}

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from greenroom import ApprovalNotFound, ToolCall, TurnNotFound
+from greenroom import ApprovalNotFound, JournalError, ToolCall, TurnNotFound
 from greenroom.actors.values.messages import EDITED
 from tests.simulation.clients import Client
 
@@ -106,6 +106,16 @@ async def _while_busy(record, is_busy):
         quiet = quiet + 1 if published == len(record.of("published")) else 0
 
 
+async def _drain_subscriptions(bus):
+    for _ in range(100):
+        with suppress(JournalError):
+            if not (behind := [each for each in await bus.named() if each.lag or each.parked]):
+                return
+            for each in behind:
+                await bus.retry(each.name)
+        await asyncio.sleep(1)
+
+
 async def come_to_rest(life):
     record, runtime = life.record, life.runtime
     for _ in range(200):
@@ -135,6 +145,7 @@ async def come_to_rest(life):
                     await client.signal(session)
     await _while_busy(record, lambda: runtime.awake)
     await asyncio.sleep(1.5)
+    await _drain_subscriptions(runtime.bus)
     tasks = [where(task) for task in life.loop.unfinished()] if runtime.awake else []
     record.require(not runtime.awake, "an idle session costs no memory", *tasks)
     waiting = [where(task) for task in life.waits if not task.done()]

@@ -26,7 +26,9 @@ def broken(seeds):
 
 def test_every_promise_is_kept_in_runs_that_reach_every_kind_of_event_and_outcome():
     missing = {*events.STORED, "ok", "error", "denied", "never_ran", "cancelled", "unknown"}
-    for seed in range(200):
+    for seed in range(1000):
+        if seed >= 200 and not missing:  # any change of timing moves a rare event to other seeds
+            break
         record = simulate(seed).record
         assert record.broken == [], f"see: python -m tests.simulation --seed {seed}"
         for fact in record.of("published"):

@@ -109,10 +109,24 @@ class Life(Plugin):
 
     def provides(self):
         if "subscriber" in self.features:
-            yield Subscriber("**", self._delivered, name="named", start="beginning")
+            yield Subscriber("**", self._delivered, name="named", start="beginning", concurrency=2)
+            yield Subscriber(
+                "input.accepted", self._handled, "parking", "beginning", max_attempts=1
+            )
 
     def _delivered(self, event):
+        self._fail_once("named", event, event.seq % 7 == 0)
         self.record.note("delivered", event=event)
+
+    def _handled(self, event):
+        self._fail_once("parking", event, event.seq % 2 == 0)
+        self.record.note("handled", event=event)
+
+    def _fail_once(self, name, event, wanted):
+        key = (name, event.session_id, event.seq)
+        if wanted and key not in self.record.refused:
+            self.record.refused.add(key)
+            raise ConnectionError
 
     async def start(self, runtime):
         await self.record.recount(runtime.journal)

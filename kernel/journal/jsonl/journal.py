@@ -30,6 +30,7 @@ from .modes import Reader, Tuning, Writer
 from .reserve import RESERVE_BYTES, Reserve
 from .search import recent_sessions, search
 from .store import Lane, Store
+from .subscriptions import FolderSubscriptions
 
 _SNAPSHOT_HEADER = struct.Struct("<QII")  # seq, the CRC of that event, the CRC of the snapshot
 _READ_ATTEMPTS = 3
@@ -63,6 +64,7 @@ class JsonlJournal(Generic[E]):
             raise InvalidArgument("a journal's sizes and times must be above zero")
         self.on_sync: Callable[[float], None] | None = None
         self._layout = Layout(path, disk or RealDisk())
+        self.subscriptions = FolderSubscriptions(self._layout, self._fresh, self._change_cursor)
         self._files = SessionFiles(self._layout, view, stretch_bytes)
         self._tuning = Tuning(checkpoint_bytes, checkpoint_seconds, lag_bytes)
         self._read_only = read_only

@@ -13,6 +13,7 @@ import pytest
 from msgspec import to_builtins
 
 import greenroom as g
+from tests.bus.receivers import record, until_standing
 from tests.host.client.cast import text_shown, until, until_shown
 from tests.scripting import waiting
 
@@ -387,3 +388,29 @@ class Conformance:
         assert [await got.get() for _ in range(3)] == [{"n": 0}, {"n": 1}, {"n": 2}]
         await attachment.close()
         assert attachment.closed
+
+    async def test_a_failing_event_holds_back_its_session_and_can_be_parked(self, host):
+        got, bad = [], {1}
+
+        def deliver(event):
+            if event.data in bad:
+                raise KeyError(event.data)
+            got.append(event.data)
+
+        held = await host.bus.attach("job.*", deliver, name="a/b", concurrency=2)
+        await record(host, "bad", 0, 1, 2, 3)
+        await record(host, "good", 9)
+        await until_standing(host, (3, 1, 0), "a/b")
+        await held.close()
+        assert sorted(got) == [0, 9]
+        await host.bus.attach("job.*", deliver, name="a/b", max_attempts=1)
+        await until_standing(host, (0, 0, 1), "a/b")
+        [parked] = await host.bus.parked("a/b")
+        assert (parked.session_id, parked.data, parked.error) == ("bad", 1, "KeyError")
+        assert await host.bus.discard("a/b", session_id="good") == 0
+        bad.clear()
+        assert await host.bus.retry("a/b") == 1
+        await until_standing(host, (0, 0, 0), "a/b")
+        assert got[2:] == [2, 3, 1]
+        with pytest.raises(g.InvalidArgument, match="no subscription"):
+            await host.bus.parked("other")

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 import greenroom
+from tests.bus.receivers import Receiver, record, until_standing
 from tests.host.client.cast import agents, collector
 from tests.host.server.rig import TOKEN, served
 from tests.scripting import stored
@@ -145,6 +146,26 @@ async def test_a_named_subscription_loses_nothing_to_broken_connections(client, 
                 got.append((await anext(events)).data)
             wire.cut()
     assert sorted(set(got)) == [0, 1, 2, 3, 4]
+
+
+async def test_a_failing_callback_keeps_each_session_s_order_over_broken_connections(
+    client, wire, runtime
+):
+    receiver, calls = Receiver(), []
+
+    async def deliver(event):
+        calls.append(event)
+        if len(calls) in (4, 9, 10):
+            wire.cut()
+        if len(calls) in (2, 4, 7, 14, 15):
+            raise OSError
+        await receiver(event)
+
+    for name in "abc":
+        await record(runtime, name, *range(6))
+    await client.bus.attach("job.*", deliver, name="n", start="beginning", concurrency=2)
+    await until_standing(runtime, (0, 0, 0))
+    assert [list(dict.fromkeys(receiver.of(name))) for name in "abc"] == [list(range(6))] * 3
 
 
 async def test_a_wait_for_an_event_can_be_given_up_and_made_again(client):

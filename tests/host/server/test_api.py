@@ -177,6 +177,8 @@ async def test_metrics_count_turns_tokens_syncs_restarts_and_lag(http, runtime, 
     assert got["cost_dollars_total", "test:halting"] == 0.5
     assert got["restarts_total",] == got["subscriber_lag", "slow"] == 1
     assert got["sync_seconds_count",] >= 3
+    later = await (await http.get("/metrics")).text()  # with no consumer
+    assert 'lag{name="slow"} 1.0' in later and 'parked{name="slow"} 0.0' in later
 
 
 async def test_the_openapi_document_and_the_manual_list_every_route(http):

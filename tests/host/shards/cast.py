@@ -48,7 +48,12 @@ class Reach(Plugin):
             return "forked"
 
         audit = Subscriber("job.*", lambda event: self._note("audit", event.data), name="audit")
-        return [place, effect, relay, branch, audit, Subscriber("**", self._die_if_told)]
+        picky = Subscriber("parcel.*", self._deliver, name="picky", concurrency=2, max_attempts=2)
+        return [place, effect, relay, branch, audit, picky, Subscriber("**", self._die_if_told)]
+
+    def _deliver(self, event):
+        (self._folder / "address").read_text()
+        self._note("delivered", event.data)
 
     def _die_if_told(self, event):
         """The event is stored, and its caller has not heard."""

@@ -10,6 +10,7 @@ import asyncio
 import pytest
 
 from greenroom.bus import Event, RuntimeStopped
+from greenroom.bus.state import Span, SubscriptionState
 from greenroom.kernel.errors import JournalError, SessionExists, SessionNotFound
 from greenroom.kernel.journal import AT_ONCE, DELETED, Deleted, Query, partition_of, short_hash
 from tests.kernel.journal.notes import NotesEntry, at, drain, history, marked, noted, opened, write
@@ -395,6 +396,17 @@ class Conformance:
         feed = await drain(journal)
         assert [placed.event for placed in feed] == tombstones + again
         assert {placed.partition for placed in feed} == {partition_of("a")}
+
+    async def test_a_subscription_s_state_is_kept_by_name_until_dropped(self, journal):
+        store, span = journal.subscriptions, Span("a\0", 3, 2, 5, "job.done", at(1))
+        assert (await store.states(), await store.load_verdicts("../mail")) == ([], {})
+        await store.save(state := SubscriptionState("../mail", "job.*", (span,), (span,)))
+        await store.save(other := SubscriptionState("../Mail", "**"))
+        await store.save_verdicts("../mail", {"ticket": "retry"})
+        assert (await store.load("../mail"), {*await store.states()}) == (state, {state, other})
+        assert await store.load_verdicts("../mail") == {"ticket": "retry"}
+        await store.drop("../mail")
+        assert (await store.states(), await store.load_verdicts("../mail")) == ([other], {})
 
     async def test_cursors_are_kept_by_name_until_dropped(self, journal):
         await write(journal, "a")

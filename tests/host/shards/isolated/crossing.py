@@ -10,6 +10,7 @@ import pytest
 
 import greenroom as g
 from greenroom.shards import ShardUnavailable
+from tests.bus.receivers import until_standing
 from tests.host.client.cast import text_shown, until, until_shown
 from tests.host.server.rig import TOKEN, served
 from tests.host.shards.cast import eventually, id_on, lines_of, place_of, said
@@ -182,3 +183,17 @@ async def test_the_command_line_serves_shards(cluster, url, monkeypatch):
         await serving.communicate()
     async with g.Runtime(url) as runtime:
         assert len(await runtime.sessions.list()) == 2
+
+
+async def test_a_plugin_s_parked_events_outlast_a_new_count_of_shards(front, tmp_path):
+    names = [id_on(0), id_on(1)]
+    async with front(2) as host:
+        for name in names:
+            await (await host.sessions.create(name)).record("parcel.sent", name)
+        await until_standing(host, (0, 0, 2), "picky")
+    (tmp_path / "address").touch()
+    async with front(3) as host:
+        assert [event.data for event in await host.bus.parked("picky")] == names
+        assert await host.bus.retry("picky") == 2
+        await until_standing(host, (0, 0, 0), "picky")
+    assert sorted(lines_of(tmp_path / "delivered")) == sorted(names)
