@@ -34,9 +34,7 @@ def accepted(
     if not (text or images):
         raise InvalidArgument("there is nothing to send: the text is empty")
     if images:
-        if not (isinstance(images, Sequence) and all(map(_is_image, images))):
-            raise InvalidArgument("images must be a list of Image(data: bytes, media_type: str)")
-        size = len(text) + sum(len(image.data) for image in images)
+        size = len(text) + checks.image_bytes(limits, images)
         limits.check_size(size, "the message", limits.message_bytes)
     if when_busy != "queue":
         check_choice("when_busy", when_busy, WhenBusy)
@@ -57,13 +55,6 @@ def accepted(
         None if at is None else _due(at, settings.clock()),
         tuple(images),
     )
-
-
-def _is_image(image: object) -> bool:
-    match image:
-        case Image(bytes(), str(media_type)):
-            return media_type.isascii()
-    return False
 
 
 def _due(at: datetime | timedelta, now: datetime) -> datetime | None:

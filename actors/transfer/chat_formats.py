@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import groupby, pairwise
 from typing import Any
 
 from greenroom.bus import InvalidArgument
@@ -161,12 +162,13 @@ def _result(call_id: object, name: object, outcome: Outcome, content: object) ->
 def _joined(parts: list[Part]) -> tuple[Part, ...]:
     """`Message.text` puts nothing between parts, which would run two paragraphs together."""
     joined: list[Part] = []
-    for part in parts:
-        if isinstance(part, Text) and joined and isinstance(last := joined[-1], Text):
-            apart = last.text[-1:].strip() and part.text[:1].strip()
-            joined[-1] = Text(last.text + ("\n" if apart else "") + part.text)
+    for kind, run in groupby(parts, type):
+        if kind is Text:
+            texts = ["", *(part.text for part in run if isinstance(part, Text) and part.text)]
+            apart = ("\n" + b if a[-1:].strip() and b[0].strip() else b for a, b in pairwise(texts))
+            joined.append(Text("".join(apart)))
         else:
-            joined.append(part)
+            joined += run
     return tuple(joined)
 
 

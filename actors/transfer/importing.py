@@ -44,7 +44,8 @@ async def read_file(path: str | os.PathLike[str]) -> bytes:
     try:
         return await asyncio.to_thread(Path(path).read_bytes)
     except (OSError, ValueError) as error:
-        raise InvalidArgument(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        why = getattr(error, "strerror", error)
+        raise InvalidArgument(f"cannot read {path!s:.1000}: {why}") from None
 
 
 async def read_session(
@@ -54,6 +55,7 @@ async def read_session(
     if not isinstance(content, (str, bytes)):
         raise InvalidArgument(f"an import is text or bytes, not {type(content).__name__}")
     reader, limits = _Reader(agents.limits), agents.limits
+    limits.check_size(len(str(name)), "the name", limits.metadata_bytes)
     history = await asyncio.to_thread(reader.read, content, name)
     row = reader.row
     if agent is None:  # a runtime that has no agents only keeps the store, and cannot judge
@@ -230,8 +232,10 @@ class _Reader:
     def _update(self, change: ev.SessionUpdated) -> None:
         row, limits = self.row, self._limits
         fold(row, Event(change.topic, None, None, None, AT_ONCE, change))
-        row.title = limits.text(row.title, "the title", limits.metadata_bytes)
-        row.metadata = limits.metadata(row.metadata)
+        if change.title:
+            row.title = limits.text(row.title, "the title", limits.metadata_bytes)
+        if change.metadata:
+            row.metadata = limits.metadata(row.metadata)
 
     def _take_message(self, message: Message) -> None:
         message = self._checked(message)
@@ -252,7 +256,7 @@ class _Reader:
         if message.tool_calls and message.role != "assistant":
             raise InvalidArgument(f"a {message.role} message cannot call a tool")
         texts = [part.text for part in message.parts if isinstance(part, _WITH_TEXT)]
-        size = len("".join(texts).encode()) + sum(len(image.data) for image in message.images)
+        size = len("".join(texts).encode()) + checks.image_bytes(limits, message.images)
         limits.check_size(size, "the message", limits.message_bytes)
         for call in message.tool_calls:
             limits.json(call.arguments, "a call", limits.message_bytes)

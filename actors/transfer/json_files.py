@@ -12,7 +12,8 @@ from greenroom.bus import GreenroomError, InvalidArgument
 from greenroom.kernel import LimitExceeded
 
 # Unlike msgspec, the standard decoder takes half a surrogate pair, and says where a value ends.
-_decode = json.JSONDecoder().raw_decode
+# A hook in Python lets the event loop have the GIL while a thread decodes one long list.
+_decode = json.JSONDecoder(object_hook=lambda value: value).raw_decode
 _GAP = re.compile(r"[\s,\ufeff]*")
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _ONE_LINE_OBJECT = re.compile(r"\{.*[^\[\s]\s*(\n\{|\Z)")

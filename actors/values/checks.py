@@ -1,5 +1,6 @@
 """Checks what callers pass in, so that a command holds only what the journal can store."""
 
+from collections.abc import Sequence
 from itertools import count
 from typing import Any, TypeVar
 
@@ -7,9 +8,10 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from greenroom.bus import InvalidArgument
-from greenroom.kernel import Limits
+from greenroom.kernel import LimitExceeded, Limits
 
 from .events import SessionUpdated
+from .messages import Image
 from .records import Todo
 from .types import codec_for
 
@@ -26,7 +28,26 @@ def name(limits: Limits, value: object, what: str) -> str:
 
 def json(limits: Limits, value: object, what: str) -> Any:
     """A value of any type that `codec_for` knows, as it will read back from the journal."""
+    limits.check_extent(value, what, limits.metadata_bytes)
     return limits.json(codec_for(Any).dump(value), what)
+
+
+def image_bytes(limits: Limits, images: Sequence[Image]) -> int:
+    """Check one message's images, and give the size of their data."""
+    wrong = InvalidArgument("images must be a list of Image(data: bytes, media_type: str)")
+    if not isinstance(images, Sequence):
+        raise wrong
+    if len(images) > limits.message_images:
+        raise LimitExceeded(
+            f"the message has {len(images):,} images; the limit is {limits.message_images:,}"
+        )
+    for image in images:
+        match image:
+            case Image(bytes(), str(media_type)) if media_type.isascii():
+                limits.check_size(len(media_type), "an image's media_type", _NAME_BYTES)
+            case _:
+                raise wrong
+    return sum(len(image.data) for image in images)
 
 
 def update(limits: Limits, **given: object) -> SessionUpdated:
@@ -37,8 +58,8 @@ def update(limits: Limits, **given: object) -> SessionUpdated:
 
 
 def _numbered(todos: tuple[Todo, ...]) -> tuple[Todo, ...]:
-    taken = [todo.id for todo in todos if todo.id]
-    if len(set(taken)) < len(taken):
+    given = [todo.id for todo in todos if todo.id]
+    if len(taken := set(given)) < len(given):
         raise InvalidArgument("two todos have the same id")
     free = (str(number) for number in count(1) if str(number) not in taken)
     return tuple(todo if todo.id else replace(todo, id=next(free)) for todo in todos)
