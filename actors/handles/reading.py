@@ -1,9 +1,13 @@
 """Answers that are read from a session's state."""
 
+from msgspec.structs import replace
+
 from greenroom.bus import GreenroomError
 
 from ..rules.state import SessionState
+from ..session import backlog
 from ..session.agents import AgentRegistry
+from ..session.store import Store
 from ..values.history import tokens_used, window
 from ..values.records import Status, Timer
 
@@ -50,3 +54,13 @@ def timers(state: SessionState) -> list[Timer]:
     due = sorted(state.listing.timers.items(), key=lambda timer: timer[1])
     inputs = [(id, at, state.waiting[id]) for id, at in due]
     return [Timer(id, at, each.text, each.cron, each.zone) for id, at, each in inputs]
+
+
+async def with_texts(store: Store, session_id: str, timers: list[Timer]) -> list[Timer]:
+    """`timers`, with the text of those that are too large for the session to hold."""
+    journal = store.journal_of(session_id)
+    for place, timer in enumerate(timers):
+        if not timer.text:
+            accepted = await backlog.read(journal, session_id, timer.turn_id)
+            timers[place] = replace(timer, text=accepted.text)
+    return timers
