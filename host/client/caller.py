@@ -12,7 +12,8 @@ from greenroom.bus.retry import backoff
 from .calls import Batches, Call, Link, R, Stream
 from .errors import ReplyLost, Unreachable
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+_HEALTHY_SECONDS = 1.0  # a stream that lasted this long has ended the outage before it
 
 
 class _Outage:
@@ -70,7 +71,7 @@ class Caller:
                 # After a break, the name may be held by our own connection, not yet seen dead.
                 if isinstance(error, SubscriptionBusy) and not opened:
                     raise
-                if outage is None or (since and time.monotonic() - since > _LONGEST_PAUSE):
+                if outage is None or (since and time.monotonic() - since > _HEALTHY_SECONDS):
                     outage = _Outage(self.patience)
                 if not (self.patience and await outage.wait()):
                     raise

@@ -75,7 +75,7 @@ def write_request(request: Request) -> tuple[str, bytes | None]:
 
 
 def read_request(
-    kind: type[Request], path: Mapping[str, str], query: bytes, body: bytes
+    kind: type[Request], path: Mapping[str, str], query: bytes, body: bytes | bytearray
 ) -> Request:
     """`path` holds the segments as they were sent."""
     try:
@@ -99,7 +99,7 @@ def read_request(
     except json.JSONDecodeError as error:
         raise InvalidArgument(f"the request's body is not JSON: {error}") from None
     except (ValueError, OverflowError, RecursionError) as error:
-        raise InvalidArgument(f"the request is not valid: {error}") from None
+        raise InvalidArgument(f"the request is not valid: {error!s:.1000}") from None
 
 
 @cache
@@ -163,7 +163,7 @@ def _json(value: object) -> bytes:
         return well_formed(json.dumps(value, ensure_ascii=False)).encode()
 
 
-def _object(body: bytes) -> dict[str, Any]:
+def _object(body: bytes | bytearray) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body, type=dict[str, Any])
     except msgspec.ValidationError:

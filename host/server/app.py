@@ -14,13 +14,14 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from msgspec.structs import replace
 
 from greenroom.bus import GreenroomError, InvalidArgument, Log, failure_fields
-from greenroom.client import TABLE, Call, Link, Remote, Stream, calls, wire
-from greenroom.client.runtime_calls import GetMetrics
+from greenroom.client import TABLE, Call, Link, Remote, Stream, Unreachable, calls, wire
+from greenroom.client.runtime_calls import CountAwake, GetMetrics
 from greenroom.client.session_calls import DECLARED
-from greenroom.kernel import LimitExceeded, MailboxFull
+from greenroom.kernel import LimitExceeded, Limits, MailboxFull
 from greenroom.runtime import Runtime
 
 from . import openapi
+from .bodies import Bodies, check_fields
 from .failures import status_of
 from .gate import Gate
 from .local import Local
@@ -29,6 +30,8 @@ from .streaming import write_events, write_text
 log = Log("greenroom.server")
 
 AnyRequest = Request[Any, Any, Any]
+
+MAX_BODY_BYTES = 64 * 1024 * 1024
 
 _JSON = "application/json"
 _MEDIA_TYPES = {
@@ -45,18 +48,32 @@ def create_app(
     *,
     token: str,
     hosts: Collection[str] | None = None,
-    max_body_bytes: int = 64 * 1024 * 1024,
+    max_body_bytes: int = MAX_BODY_BYTES,
     max_streams: int = 10_000,
 ) -> Gate:
     """An ASGI app, to serve or to mount under a prefix. The caller starts and stops `runtime`.
 
     Args:
-        token: Every request needs it, except for `/healthz` and the console's files.
+        token: Every request needs it, except for `/healthz`, `/readyz` and the console's files.
         hosts: The names that a request's `Host` may hold. None allows any.
         max_body_bytes: A longer request gets 413.
         max_streams: With this many open, one more gets 429.
     """
-    api = _Api(Local(runtime) if isinstance(runtime, Runtime) else runtime.link, max_streams)
+    link = Local(runtime) if isinstance(runtime, Runtime) else runtime.link
+    return app_for(runtime, link, token, hosts, max_body_bytes, max_streams)
+
+
+def app_for(
+    runtime: Runtime | Remote,
+    link: Link,
+    token: str,
+    hosts: Collection[str] | None,
+    max_body_bytes: int,
+    max_streams: int,
+) -> Gate:
+    """Like `create_app`, with the link through which calls reach `runtime`."""
+    limits = runtime.limits if isinstance(runtime, Runtime) else Limits()
+    api = _Api(link, limits, Bodies(max_body_bytes), max_streams)
     console = _console_files()
     app = Litestar(
         [
@@ -64,6 +81,7 @@ def create_app(
             api.metrics_handler(),
             *(_file_handler(path, *file) for path, file in console.items()),
             _health,
+            _readiness_handler(runtime, link),
             _document,
         ],
         exception_handlers={Exception: _failure, 500: _failure},
@@ -71,20 +89,29 @@ def create_app(
         openapi_config=None,
         logging_config=None,
     )
-    return Gate(app, token, {"/healthz", *console}, hosts)
+    return Gate(app, token, {"/healthz", "/readyz", *console}, hosts)
 
 
 class _Api:
-    def __init__(self, link: Link, max_streams: int) -> None:
+    def __init__(self, link: Link, limits: Limits, bodies: Bodies, max_streams: int) -> None:
         self._link = link
+        self._limits = limits
+        self._bodies = bodies
         self._max_streams = max_streams
         self._streams = 0
 
     def handler(self, kind: type[calls.Request]) -> HTTPRouteHandler:
         async def handle(request: AnyRequest) -> ASGIApp:
-            body = await request.body() if kind.route.has_body else b""
+            if not kind.route.has_body:
+                return await answer(request, bytearray())
+            async with self._bodies.read(request) as body:
+                check_fields(kind, body, self._limits)
+                return await answer(request, body)
+
+        async def answer(request: AnyRequest, body: bytearray) -> ASGIApp:
             query = request.scope["query_string"]
             asked = wire.read_request(kind, request.path_params, query, body)
+            body.clear()
             if isinstance(asked, Call):
                 return await self._reply(asked, request)
             assert isinstance(asked, Stream)
@@ -158,6 +185,8 @@ def _failure(request: AnyRequest, error: Exception) -> Response[wire.Failure]:
         status, failure = 500, wire.Failure("InternalError", "a bug; the server's log says where")
     if status in (429, 503):
         headers["Retry-After"] = "1"
+    if isinstance(error, Unreachable):  # the next attempt may belong to another server
+        headers["Connection"] = "close"
     return Response(failure, status_code=status, headers=headers, media_type=_JSON)
 
 
@@ -183,6 +212,17 @@ def _file_handler(path: str, content: bytes, media_type: str) -> HTTPRouteHandle
 @route("/healthz", http_method=["GET", "HEAD"])
 async def _health() -> dict[str, str]:
     return {"status": "ok"}
+
+
+def _readiness_handler(runtime: Runtime | Remote, link: Link) -> HTTPRouteHandler:
+    @route("/readyz", http_method=["GET", "HEAD"])
+    async def readiness() -> dict[str, str]:
+        if isinstance(runtime, Runtime) and not runtime.ready:
+            raise Unreachable("the runtime is not running")
+        await link.call(CountAwake())
+        return {"status": "ready"}
+
+    return readiness
 
 
 @get("/openapi.json")

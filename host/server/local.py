@@ -18,6 +18,8 @@ from .metrics import Metrics
 
 _KEPT_REPLIES = 10_000
 _KEPT_SECONDS = 120.0
+_SMALL_BYTES = 4096
+_LARGE_BYTES = 64 * 1024 * 1024  # for all the kept replies that are not small
 
 
 class Local:
@@ -32,6 +34,9 @@ class Local:
         self._consumers = Consumers(runtime.bus)
         self._metrics = Metrics(runtime)
         self._replies: OrderedDict[str, tuple[int, asyncio.Task[Any]]] = OrderedDict()
+        self._large: dict[str, int] = {}
+        """The size of each large reply, oldest first."""
+        self._large_bytes = 0
 
     async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
         await self._metrics.start()  # a mounted app is told of no start-up
@@ -52,7 +57,8 @@ class Local:
         return stream.run(self._runtime)
 
     def _once(self, call: Call[R], key: str, again: bool) -> asyncio.Task[R]:
-        digest = hash((type(call), msgspec.json.encode(call)))  # a call can be megabytes long
+        encoded = msgspec.json.encode(call)
+        digest, size = hash((type(call), encoded)), len(encoded)  # a call can be megabytes long
         if key in self._replies:
             first, task = self._replies[key]
             if first != digest:
@@ -66,11 +72,25 @@ class Local:
                 "check before you repeat it"
             )
         task = asyncio.create_task(call.run(self._runtime))
-        task.add_done_callback(lambda _: self._forget_later(key))
+        task.add_done_callback(lambda _: self._keep(key, task, size))
         self._replies[key] = (digest, task)
         if len(self._replies) > _KEPT_REPLIES:
-            self._replies.popitem(last=False)
+            self._forget(next(iter(self._replies)))
         return task
 
-    def _forget_later(self, key: str) -> None:
-        asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._replies.pop, key, None)
+    def _keep(self, key: str, task: asyncio.Task[Any], call_bytes: int) -> None:
+        """Large replies make room for each other, so they never push out the small ones."""
+        if key not in self._replies:
+            return
+        asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, key)
+        failed = task.cancelled() or task.exception()  # its traceback holds the call
+        size = len(key) + (call_bytes if failed else len(msgspec.json.encode(task.result())))
+        if size > _SMALL_BYTES:
+            self._large_bytes += size - self._large.pop(key, 0)
+            self._large[key] = size
+            while self._large_bytes > _LARGE_BYTES:
+                self._forget(next(iter(self._large)))
+
+    def _forget(self, key: str) -> None:
+        self._replies.pop(key, None)
+        self._large_bytes -= self._large.pop(key, 0)

@@ -1,31 +1,43 @@
 """`serve`: makes this process a server, with its socket, signals, limits and log."""
 
 import asyncio
-import ipaddress
 import os
 import secrets
 import signal
 import socket
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
+import msgspec
 import uvicorn
 
-from greenroom.bus import GreenroomError, Log
-from greenroom.client import Remote
+from greenroom.bus import Log
+from greenroom.client import Remote, Unreachable, wire
 from greenroom.client.runtime_calls import CountAwake
+from greenroom.kernel import StoreLocked
 from greenroom.runtime import Runtime
 
-from .app import create_app
+from .admission import STANDING_BY, STOPPING, Admission
+from .app import MAX_BODY_BYTES, app_for
+from .gate import Gate
+from .listener import Listener
 from .local import Local
 from .logs import configure_logging, log_ending
+from .standby import check_can_stand_by, displaced, take_store
 
 log = Log("greenroom.server")
 
-_BACKLOG = 4096
 _KEEP_ALIVE_SECONDS = 75  # longer than a client's or a proxy's, so that they close first
+_LAST_CALLS_SECONDS = 2.0
 _LAST_WRITES_SECONDS = 1.0
+_LINGER_SECONDS = 0.2
+_REFUSAL = msgspec.json.encode(wire.Failure.of(Unreachable(STOPPING)))
+_LAST_REPLY = (
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n"
+    b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(_REFUSAL), _REFUSAL)
+)
 
 
 async def serve(
@@ -35,6 +47,7 @@ async def serve(
     port: int = 8321,
     token: str | None = None,
     hosts: Collection[str] = (),
+    standby: bool = False,
 ) -> None:
     """Serve a started runtime until SIGTERM, SIGINT or cancellation; then stop it, and return.
 
@@ -43,52 +56,100 @@ async def serve(
         token: `GREENROOM_TOKEN` unless given. With neither, one is made and put in the link.
         hosts: Names to answer to. Without them, a server on loopback answers only to loopback's
             names, and any other to all.
+        standby: `runtime` is not yet started. Wait until no other process writes its store, and
+            then start it. If the port is in use, that is taken over too.
+
+    Raises:
+        StoreLocked: Another process took the store while this one was serving it.
     """
+    waiting = check_can_stand_by(runtime) if standby else None
     given = token or os.environ.get("GREENROOM_TOKEN")
     token = given or secrets.token_urlsafe(24)
     link = Local(runtime) if isinstance(runtime, Runtime) else runtime.link
-    with _listen(host, port) as listener:
+    admission = Admission(link, STANDING_BY)
+    with Listener(host, port) as listener:
+        listener.open(if_free=standby)
         configure_logging()
-        address, port = listener.getsockname()[:2]
-        bound = ipaddress.ip_address(address)
         names = {"localhost", "127.0.0.1", "::1", host, *hosts}
-        app = create_app(
-            Remote(link),
-            token=token,
-            hosts=names if hosts or bound.is_loopback else None,
-            max_streams=_raise_file_limit() // 2,
-        )
-        await link.call(CountAwake())  # metrics are counted from the first call
-        await runtime.bus.attach("*.finished", log_ending)
-        shown = "127.0.0.1" if bound.is_unspecified else f"[{host}]" if ":" in host else host
-        url = f"http://{shown}:{port}/"
-        config = uvicorn.Config(
-            app,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,  # a query can hold the words of a search
-            server_header=False,
-            backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        )
-        server = _Server(config, runtime)
+        allowed = names if hosts or listener.is_loopback else None
+        app = app_for(runtime, admission, token, allowed, MAX_BODY_BYTES, _raise_file_limit() // 2)
+        server = _Server(_config(app), runtime, admission, listener)
+
+        async def admit() -> None:
+            await link.call(CountAwake())  # metrics are counted from the first call
+            await runtime.bus.attach("*.finished", log_ending)
+            admission.refusal = None
+
+        async def hold_store() -> None:
+            if waiting:
+                await take_store(waiting)
+                await waiting.start()
+                await admit()
+                await server.listen()
+                log.info("took over")
+            await displaced(runtime)
+            raise StoreLocked("another process has taken over the store")
+
+        if not waiting:
+            await admit()
         with server.stopped_by_signals():
             # A token that the operator chose stays out of the output, which is often a log.
-            print(f"greenroom console: {url}{'' if given else f'#token={token}'}", flush=True)
-            serving = asyncio.create_task(server.serve([listener]))
-            try:
-                await asyncio.shield(serving)
-            finally:
-                server.should_exit = True
-                await serving
+            secret = "" if given else f"#token={token}"
+            print(f"greenroom console: {listener.url}{secret}", flush=True)
+            await server.serve_beside(hold_store)
+
+
+def _config(app: Gate) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,  # a query can hold the words of a search
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, runtime: Runtime | Remote) -> None:
+    """uvicorn serves the connections that `listener` accepts, and has no socket of its own."""
+
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        runtime: Runtime | Remote,
+        admission: Admission,
+        listener: Listener,
+    ) -> None:
         super().__init__(config)
+        config.load()
         self._runtime = runtime
+        self._admission = admission
+        self._listener = listener
+        self._beside: asyncio.Task[None]
+
+    async def serve_beside(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Serve until a signal or cancellation, or until `work` raises."""
+        if self._listener.is_open:
+            await self.listen()
+        self._beside = beside = asyncio.create_task(work())
+        serving = asyncio.create_task(self.serve([]))
+        try:
+            await asyncio.wait([serving, beside], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self.should_exit, self._admission.refusal = True, STOPPING
+            await serving
+            if not self._listener.is_closed:  # uvicorn skips its shutdown if it had hardly begun
+                await self.shutdown()
+        if not beside.cancelled():
+            beside.result()
+
+    async def listen(self) -> None:
+        protocol: Any = self.config.http_protocol_class
+        await self._listener.accept(
+            lambda: protocol(config=self.config, server_state=self.server_state, app_state={})
+        )
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -109,27 +170,39 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Streams stay open while turns drain. The runtime's stop then ends every one of them."""
-        log.info("draining", connections=len(self.server_state.connections))
-        closing = asyncio.create_task(super().shutdown(sockets))
+        state, runtime = self.server_state, self._runtime
+        log.info("draining", connections=len(state.connections))
+        self._beside.cancel()
+        await asyncio.wait([self._beside])
+        self._admission.refusal = STOPPING
         try:
-            await self._runtime.stop()
+            await self._listener.close()
+            await self._admission.settle(_LAST_CALLS_SECONDS)
+            await runtime.stop()
+            if isinstance(runtime, Runtime):  # a standby may have it open, and not have started
+                await runtime.journal.close()
         finally:
-            await asyncio.wait([closing], timeout=_LAST_WRITES_SECONDS)
-            for connection in list(self.server_state.connections):
-                connection.transport.abort()  # its client has stopped reading
-            await closing
+            if state.tasks:
+                await asyncio.wait(state.tasks, timeout=_LAST_WRITES_SECONDS)
+            await self._hang_up()
+            await super().shutdown(sockets)
         log.info("stopped")
 
+    async def _hang_up(self) -> None:
+        """Close every connection, and leave no client in doubt about a request.
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except (OSError, OverflowError) as error:
-        raise GreenroomError(f"cannot listen on {host}:{port}: {error}") from None
-    # Connections inherit this. asyncio sets it only on sockets that were made with IPPROTO_TCP.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+        A request may be on its way along a connection that looks idle. If that were just closed,
+        the client could not tell whether the request had run. So it is refused in advance.
+        """
+        connections: list[Any] = list(self.server_state.connections)
+        for each in connections:
+            if each.cycle is None or each.cycle.response_complete:
+                each.transport.pause_reading()
+                each.transport.write(_LAST_REPLY)
+        if connections:
+            await asyncio.sleep(_LINGER_SECONDS)
+        for each in connections:
+            each.transport.abort()
 
 
 def _raise_file_limit() -> int:
