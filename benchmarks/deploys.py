@@ -35,8 +35,8 @@ async def deploy(store: str, ending: str) -> tuple[float, float]:
             await new.logged("took over")
             await load.advance(5)
             await load.finish()
-    pause, resumed = max((b - a, b) for a, b in pairwise(load.answered))
-    return pause, max(resumed - gone, 0)
+    pause, resumed = max((b - a, b) for a, b in pairwise(load.answered) if b > gone)
+    return pause, resumed - gone
 
 
 async def main(rounds: int) -> None:

@@ -71,6 +71,17 @@ async def turn_not_ascii(runtime: Runtime, session: Session) -> Work:
 
 
 @case
+async def message_indexed(runtime: Runtime, session: Session) -> Work:
+    text = "word " * 6 * MB
+
+    async def work() -> None:
+        await session.add_message("user", text)
+        await runtime.sessions.search("word")
+
+    return work
+
+
+@case
 async def metadata(runtime: Runtime, session: Session) -> Work:
     value = {"a": [["x" * 1000] * 1000] * 300}
     return lambda: session.send("x", metadata=value)
