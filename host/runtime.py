@@ -290,6 +290,15 @@ class Runtime:
         return Tenant(self._ports, name)
 
     @property
+    def ready(self) -> bool:
+        """Whether it has started, and has not begun to stop."""
+        return self._started.is_set() and self._root is not None
+
+    @property
+    def limits(self) -> Limits:
+        return self._settings.limits
+
+    @property
     def awake(self) -> int:
         """How many sessions are in memory."""
         return len(self._local.actors)

@@ -129,7 +129,7 @@ class Session(SessionCalls):
         return Timer(id, due, once.text, cron, zone)
 
     async def timers(self) -> list[Timer]:
-        return await self._inspect(reading.timers)
+        return await reading.with_texts(self._store, self.id, await self._inspect(reading.timers))
 
     async def cancel_timer(self, turn_id: str) -> None:
         is_timer = self._id_of(turn_id, "turn") in (await self._store.listing(self._id)).timers

@@ -1,6 +1,6 @@
 """The rules for all that a session stores outside its turns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,6 +22,11 @@ class Create(Command, frozen=True):
     creates = True
 
     def decide(self, d: Decision) -> None:
+        for _ in self.steps(d):
+            pass
+
+    def steps(self, d: Decision) -> Iterator[None]:
+        """`decide`, with a pause after each item of the history, which can be very long."""
         if d.state.listing.seq:
             raise SessionExists.named(d.state.listing.id)
         d.emit(self.created)
@@ -36,6 +41,7 @@ class Create(Command, frozen=True):
                 d.emit(ev.ContextCompacted(_copied(d, data.summary, new_ids), through))
             else:
                 d.emit(data)
+            yield
 
 
 def _copied(d: Decision, message: Message, new_ids: dict[str, str]) -> Message:

@@ -138,6 +138,8 @@ class SessionState(Struct):
     turn: RunningTurn | None = None
     waiting: dict[str, ev.InputAccepted] = {}
     """The input of each queued turn and timer, by turn id."""
+    unloaded: set[str] = set()
+    """The waiting inputs whose content is in the journal only; see `session/backlog.py`."""
     has_keys: bool = False
     has_holes: bool = False
     """A repair found that some records were lost."""
@@ -212,6 +214,7 @@ def _turn_finished(state: SessionState, event: Event) -> None:
         state.turn = None
     else:
         state.waiting.pop(str(event.turn_id), None)
+        state.unloaded.discard(str(event.turn_id))
 
 
 def _message_added(state: SessionState, event: Event) -> None:

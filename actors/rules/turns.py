@@ -10,6 +10,7 @@ Every way out of a turn goes through `_finish`, which gives each open call its o
 
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument
@@ -19,6 +20,7 @@ from ..values import events as ev
 from ..values.cron import next_time
 from ..values.errors import SessionBusy
 from ..values.messages import Text
+from ..values.options import NO_OPTIONS
 from ..values.records import TurnResult, TurnStatus
 from .calls import cut_off, end_run, expire_approvals
 from .decision import Command, Decision, Draft
@@ -44,7 +46,10 @@ class Send(Command, frozen=True):
             raise MailboxFull(
                 f"session {name!r} has {d.limits.queued_inputs:,} inputs waiting; try again later"
             )
+        if accepted.cron:
+            _require_room(d, [each for each in state.waiting.values() if each.cron], "schedules")
         if turn and accepted.when_busy == "steer":
+            _require_room(d, turn.steering, "steering input")
             d.emit(accepted, turn.id)
             return
         d.emit(accepted, d.new_id("t"))
@@ -191,6 +196,20 @@ def _only_waits(turn: RunningTurn) -> bool:
     return len(others) < len(calls) and not any(call.started for call in others)
 
 
+def input_size(accepted: ev.InputAccepted) -> int:
+    """Roughly the bytes that an input holds."""
+    size = len(accepted.text)
+    if accepted.images or accepted.metadata or accepted.options is not NO_OPTIONS:
+        size += sum(len(image.data) + len(image.media_type) + 64 for image in accepted.images)
+        size += len(msgspec.json.encode((accepted.metadata, accepted.options)))
+    return size
+
+
+def _require_room(d: Decision, held: list[ev.InputAccepted], what: str) -> None:
+    if sum(map(input_size, held)) > (most := d.limits.context_bytes):
+        raise MailboxFull(f"session {d.state.listing.id!r} holds over {most:,} bytes of {what}")
+
+
 def _fire(d: Decision, turn_id: str) -> None:
     """Queue a timer, or an input of a schedule: one, however many times have been missed."""
     timer = d.state.waiting.get(turn_id)
@@ -217,6 +236,8 @@ def _start_next(d: Decision) -> None:
     if state.turn or not state.listing.queued or state.listing.quarantined:
         return
     turn_id = state.listing.queued[0]
+    if turn_id in state.unloaded:  # the actor reads it, and sends a `Tick`
+        return
     accepted = state.waiting.get(turn_id) or ev.InputAccepted("")
     d.emit(ev.TurnStarted(), turn_id)
     add_input(d, turn_id, accepted)

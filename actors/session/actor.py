@@ -34,6 +34,7 @@ from ..rules.state import SessionState
 from ..rules.turns import Resume, Send, Tick
 from ..values import events as ev
 from ..values.errors import KeyConflict
+from . import backlog
 from .billing import MINUTE
 from .job import JobServices
 from .mail import Ending, Inspect, Reload, SignalWanted
@@ -46,6 +47,7 @@ from .store import Store
 from .waiters import TurnWaiters
 
 _MOST_PENDING = 256  # events that may wait for the disk before the mailbox waits too
+_AT_A_TIME = 1024  # items of a fork's or an import's history in one round of the loop
 _RETRY_SECONDS = 0.25
 _UNWIND_SECONDS = 0.02
 _LONGEST_TIMER = 60.0  # the wall clock may jump, and the loop's does not
@@ -101,6 +103,8 @@ class SessionActor(VirtualActor):
             or state.listing.damage
             or type(message) in (Reload, Create)
             or (state.has_keys and _key_of(message) is not None)
+            or (state.unloaded and backlog.needed(state, message))
+            or (self.outbox.pending and backlog.is_large(message))
         ):
             return self._receive_after_reading(message)
         return self._receive(state, message)
@@ -115,8 +119,12 @@ class SessionActor(VirtualActor):
         if isinstance(message, Create) and not state.listing.seq:
             ancestors = message.created.ancestors
             state.inherited = await self._store.inherited_metadata(self._id, ancestors)
+        if state.unloaded and not state.listing.damage:
+            await self._load_inputs(state, backlog.needed(state, message))
         if first := await self._earlier(state, message):
             self.outbox.reply(self.actor_inbox.defer(), (first.turn_id, None))
+        elif type(message) is Create and len(message.history) > _AT_A_TIME:
+            await self._create_in_steps(state, message)
         else:
             self._receive(state, message)
         if self._settings.read_only:  # the writer will not tell us of changes
@@ -141,6 +149,14 @@ class SessionActor(VirtualActor):
         except GreenroomError as refusal:  # it, too, may rest on events that are not yet stored
             value = refusal
         self.outbox.reply(self.actor_inbox.defer(), value)
+
+    async def _create_in_steps(self, state: SessionState, create: Create) -> None:
+        decision = self._decision(state)
+        for count, _ in enumerate(create.steps(decision), 1):
+            if not count % _AT_A_TIME:
+                await asyncio.sleep(0)
+        self._commit(state, decision.events)
+        self.outbox.reply(self.actor_inbox.defer(), None)
 
     def _accept(self, state: SessionState, send: Send) -> tuple[str, Ending | None]:
         if state.listing.seq:
@@ -169,16 +185,20 @@ class SessionActor(VirtualActor):
         return Decision(state, settings.clock(), self._nonce, settings.limits, in_flight)
 
     def _decide(self, state: SessionState, command: Command) -> list[Event]:
-        agent = state.listing.agent
-        if events := decide(self._decision(state), command):
+        return self._commit(state, decide(self._decision(state), command))
+
+    def _commit(self, state: SessionState, events: list[Event]) -> list[Event]:
+        if events:
             self.outbox.store(events, state.listing)
             if self._services.hooks.topics:
                 self._jobs.run_hooks(state, events)
-            if agent != state.listing.agent and not self._loader.follow(state.listing.agent):
+            if not self._loader.follows(state.listing.agent):
                 self._state = None  # the new agent may see more of the history than is in memory
                 self._tick_after()
                 return events
             self._loader.trim(state)
+            if state.waiting:
+                backlog.unload(state, events)
             if state.listing.seq >= self._loader.snapshot_due:
                 self._save_snapshot(state)
             if type(events[-1].data) is ev.RunSuspended and not state.listing.working:
@@ -199,6 +219,8 @@ class SessionActor(VirtualActor):
         if unsynced:
             self.outbox.stored().add_done_callback(self._start_jobs_once_synced)
         row = state.listing
+        if state.unloaded and backlog.needed(state) and not row.damage:
+            self._tick_after()
         if (row.timers or row.approvals or row.waits) and (due := row.next_due()):
             self._tick_after(min((due - self._settings.clock()).total_seconds(), _LONGEST_TIMER))
 
@@ -254,6 +276,17 @@ class SessionActor(VirtualActor):
             with suppress(RuntimeStopped, SessionDamaged):  # its next request will say so
                 quota = await services.billing.quota(row.tenant)
                 services.admission.set_room(row.tenant, quota.turns_at_once)
+
+    async def _load_inputs(self, state: SessionState, turn_ids: set[str]) -> None:
+        try:
+            await backlog.load(self._store.journal_of(self._id), state, turn_ids)
+            if self._state is not state:  # an append of `_resume` has failed meanwhile
+                raise JournalError("the store failed; retrying with the same key is safe")
+        except GreenroomError:
+            self._roll_back()
+            raise
+        if turn_ids and not state.turn and not self._settings.read_only:
+            self._decide(state, Tick())
 
     async def _was_mended(self) -> bool:
         if not (self._state and self._state.listing.damage):

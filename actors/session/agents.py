@@ -98,7 +98,7 @@ class AgentRegistry:
     def get(self, name: str) -> BoundAgent:
         if (bound := self.find(name)) is None:
             known = ", ".join(self._bound) or "none"
-            raise AgentNotFound(f"the runtime has no agent named {name!r}; it has: {known}")
+            raise AgentNotFound(f"the runtime has no agent named {name!r:.80}; it has: {known}")
         return bound
 
     def name_of(self, agent: str | Agent) -> str:

@@ -21,6 +21,8 @@ from ..values.messages import Message
 from .publisher import Publisher
 from .store import Store
 
+_AT_A_TIME = 2048  # events published in one round of the loop; a fork can have far more
+
 
 class _Commit(Struct):
     incognito: bool
@@ -118,7 +120,8 @@ class Outbox:
             if error := stored.exception():
                 self._fail(commit, error)
             else:
-                for item in commit.items:
+                items, commit.items = commit.items[:_AT_A_TIME], commit.items[_AT_A_TIME:]
+                for item in items:
                     if isinstance(item, tuple):
                         _answer(*item)
                     elif item.seq is None:
@@ -127,6 +130,9 @@ class Outbox:
                         if self._deltas_lost and isinstance(item.data, Message):
                             self._reset_deltas(item)
                         publisher.publish(item, self._ancestors)
+                if commit.items:
+                    stored.get_loop().call_soon(self._release, None)
+                    return
             del commits[0]
             self.pending -= len(commit.events)
 

@@ -8,7 +8,9 @@ from greenroom.kernel.journal import Journal, replay
 
 from ..rules.listing import Listing
 from ..rules.state import SessionState, apply
+from ..values import events as ev
 from ..values.history import memory_size, window
+from . import backlog
 from .agents import AgentRegistry
 
 _VERSION = 2  # of `SessionState` and `apply`; a snapshot of any other is ignored
@@ -29,21 +31,25 @@ class StateLoader:
         self._limits = limits
         self.snapshot_due = _EVERY
         self._trim_at = 64
+        self._agent: str | None = None
         self._window: tuple[int | None, int | None] = (None, None)
 
     async def load(self, journal: Journal[Listing], session_id: str) -> SessionState:
         """A damaged session is loaded up to the damage, which `listing.damage` then names."""
         state = SessionState.blank(session_id)
         self._plan_snapshot(state)
-        self._window = (None, None)
+        self._agent, self._window = None, (None, None)
         if (row := await journal.entry(session_id)) is None:
             return state
-        self._window = self._window_of(row.agent)
+        self.follows(row.agent)
         state = self._decode(await journal.load_snapshot(session_id)) or state
         self._plan_snapshot(state)
         try:
             async for event in replay(journal, session_id, state.listing.seq):
+                if event.turn_id in state.unloaded and event.topic == ev.TurnStarted.topic:
+                    await backlog.load(journal, state, [event.turn_id])
                 apply(state, event)
+                backlog.unload(state, [event])
                 self.trim(state)
         except SessionDamaged as damage:
             state.listing.damage = str(damage)
@@ -58,9 +64,11 @@ class StateLoader:
                 state.set_context(window(state.context, *self._window))
             self._trim_at = 2 * len(state.context) + 64
 
-    def follow(self, agent: str) -> bool:
-        """Trim for another agent from now on. False if it may need messages that are gone."""
-        old, self._window = self._window, self._window_of(agent)
+    def follows(self, agent: str) -> bool:
+        """Trim for this agent from now on. False if it may need messages that are gone."""
+        if agent == self._agent:
+            return True
+        self._agent, old, self._window = agent, self._window, self._window_of(agent)
         return old in ((None, None), self._window)
 
     def snapshot(self, state: SessionState) -> bytes | None:

@@ -1,5 +1,6 @@
 """The port for reading sessions, be they stored or incognito. It wakes none of them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -94,13 +95,13 @@ class Store:
         first = await self.event(session_id, ids.seq_of(turn_id))
         if first is None or first.turn_id != turn_id:
             await self.listing(session_id)
-            raise TurnNotFound(f"session {session_id!r} has no turn {turn_id!r}")
+            raise TurnNotFound(f"session {session_id!r} has no turn {turn_id!r:.80}")
 
     async def message_seq(self, session_id: str, message_id: str) -> int:
         event = await self.event(session_id, ids.seq_of(message_id))
         if event and event.seq and isinstance(event.data, Message) and event.data.id == message_id:
             return event.seq
-        raise MessageNotFound(f"session {session_id!r} has no message {message_id!r}")
+        raise MessageNotFound(f"session {session_id!r} has no message {message_id!r:.80}")
 
     async def messages(
         self, session_id: str, last: int | None, before: str | None
@@ -115,6 +116,8 @@ class Store:
                 break
             found += [event.data for event in page if isinstance(event.data, Message)]
             end = page[-1].seq
+            if len(page) > 256:  # a read from memory never suspends
+                await asyncio.sleep(0)
         await self.require_same(row)
         found = found[:last][::-1]
         for place, message in enumerate(found):

@@ -214,3 +214,5 @@ async def replay(journal: Journal[Any], session_id: str, after: int = 0) -> Asyn
         for event in page:
             yield event
         after += len(page)
+        if len(page) > 256:  # a read from memory never suspends
+            await asyncio.sleep(0)

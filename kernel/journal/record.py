@@ -43,6 +43,10 @@ class BadRecord(JournalError):
     """A line is not a sound record. The message gives the reason and quotes no content."""
 
 
+class LongRecord(Exception):
+    """A record is longer than its encoder was willing to finish at once."""
+
+
 class NewerFormat(JournalError):
     """A later version of greenroom wrote this. It is not damage, and is never repaired."""
 
@@ -77,8 +81,13 @@ def is_built_in(version: int, topic: str) -> bool:
     return version > 1 or topic in VERSION_1_TOPICS
 
 
-def seal(json_object: bytes) -> bytes:
+def seal(json_object: bytes, longest: int = 0) -> bytes:
     """Turn a JSON object into a line, with a checksum and an LF."""
+    if len(json_object) > 65_536:  # copy it once, not twice
+        if 0 < longest < len(json_object):
+            raise LongRecord
+        view = memoryview(json_object)[:-1]
+        return b"".join((view, _CHECKSUM % crc32(view), b"\n"))
     body = json_object[:-1]
     return b'%b,"crc":"%08x"}\n' % (body, crc32(body))
 
@@ -128,7 +137,7 @@ class Codec:
         self._shares_names = not VERSION_1_TOPICS.isdisjoint(topics.keys() - {DELETED})
 
     @staticmethod
-    def encode(event: Event, position: int = 0, more: int = 0) -> bytes:
+    def encode(event: Event, position: int = 0, more: int = 0, longest: int = 0) -> bytes:
         """One line, LF included. Raises `JournalError` if JSON cannot hold the event."""
         plain = event.topic in VERSION_1_TOPICS and not hasattr(event.data, "needs_version_2")
         try:
@@ -145,7 +154,8 @@ class Codec:
                         event.turn_id,
                         more,
                     )
-                )
+                ),
+                longest,
             )
         except (msgspec.EncodeError, TypeError, ValueError, RecursionError) as error:
             reason = "its text holds half a surrogate pair"

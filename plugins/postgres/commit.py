@@ -34,6 +34,7 @@ _log = Log(__name__)
 _CACHED_ENTRIES = 20_000
 _MOST_APPENDS, _MOST_BYTES = 2048, 16 << 20
 _QUIET_ITERATIONS, _LONGEST_WAIT, _FULL_BATCH = 4, 24, 64
+_MANY_EVENTS = 2048
 _CLOSING_SECONDS = 5.0
 
 _LOAD = "select entry from sessions where id = any($1)"
@@ -174,7 +175,10 @@ class Committer(Generic[E]):
         for count, request in enumerate(requests, 1):
             if (session_id := request.session_id) not in refused:
                 try:
-                    batch.add(session_id, request.events)
+                    if len(request.events) > _MANY_EVENTS:  # a fork or an import
+                        await asyncio.to_thread(batch.add, session_id, request.events)
+                    else:
+                        batch.add(session_id, request.events)
                 except Exception as error:
                     refused[session_id] = error
             if session_id in refused:

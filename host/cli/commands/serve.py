@@ -2,7 +2,7 @@
 
 import os
 import resource
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -40,8 +40,9 @@ from ..ui import terminal
 )
 @click.option("--ray", metavar="ADDRESS", help="Host the sessions on this Ray cluster.")
 @click.option("--shards", metavar="N", type=click.IntRange(min=1), help="With --ray.  [default: 2]")
+@click.option("--standby", is_flag=True, help="Wait for the store, and take over from its server.")
 @flags.together(flags.agent, flags.store, flags.config)
-async def serve(settings: Settings, ray: str | None, shards: int | None) -> None:
+async def serve(settings: Settings, ray: str | None, shards: int | None, standby: bool) -> None:
     """Serve the sessions over HTTP, with a console. Every unfinished turn and timer resumes.
 
     The token is GREENROOM_TOKEN, or else one is made and printed in the console's link.
@@ -51,6 +52,8 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
     turn_setup.require_model(settings)
     if ray is None and shards is not None:
         raise CommandError("--shards needs --ray ADDRESS")
+    if ray is not None and standby:
+        raise CommandError("--standby cannot go with --ray, whose front ends serve side by side")
     _raise_file_limit()
     if ray is None:
         runtime = Runtime(settings.store, **_assemble(settings))
@@ -62,13 +65,14 @@ async def serve(settings: Settings, ray: str | None, shards: int | None) -> None
 
     terminal.remove_log_handler()
     configure_logging()  # before the start, which may have warnings
-    async with hosts.ignored_by_git(runtime):
+    async with nullcontext() if standby else hosts.ignored_by_git(runtime):
         await server.serve(
             runtime,
             host=settings.host,
             port=settings.port,
             token=settings.token,
             hosts=settings.allow_hosts,
+            standby=standby,
         )
 
 

@@ -6,6 +6,7 @@ everything queued fails, and every head is reset to the last acknowledged entry.
 
 An append that cannot be validated at once is *parked*, with that session's later appends behind it,
 until the file is verified, the deletion is over or the earlier appends have succeeded or failed.
+So is a long one, while `long_decision.py` encodes it.
 """
 
 import asyncio
@@ -20,10 +21,12 @@ from greenroom.bus import Event, Log, failure_fields
 
 from ...errors import JournalError, SessionDamaged, SessionExists, SessionNotFound
 from ..port import DELETED, Deleted, E, partition_of
+from ..record import LongRecord
 from .backlog import Tail
 from .checkpoint import Checkpointer
 from .files import Stored
 from .log import LogWriter
+from .long_decision import LONGEST_LINE, MOST_EVENTS, Encoded, encode_ahead
 from .store import Store
 
 _QUIET_ITERATIONS = 4
@@ -93,28 +96,46 @@ class Committer(Generic[E]):
             self._stage(session_id, events, done)
         except Exception as error:
             tail = self._backlog.tails.get(session_id)
-            if isinstance(error, _NotYet) or (tail and (tail.pending or tail.stored.unusable)):
+            if isinstance(error, (_NotYet, LongRecord)) or (
+                tail and (tail.pending or tail.stored.unusable)
+            ):
                 self._parked[session_id] = parked = [(events, done)]
                 self._store.spawn(self._unpark(session_id, parked))
             else:
                 done.set_exception(error)
         return done
 
-    def _stage(self, session_id: str, events: Sequence[Event], done: asyncio.Future[None]) -> None:
+    def _stage(
+        self,
+        session_id: str,
+        events: Sequence[Event],
+        done: asyncio.Future[None],
+        ahead: Encoded[E] | None = None,
+    ) -> None:
         backlog, view, encode = self._backlog, self._view, self._encode
         tail = backlog.tails.get(session_id) or self._look_up(session_id)
         head = tail.head
         if head is None or tail.stored.entry.damage or events[0].seq != head.seq + 1:
             self._admit(session_id, tail, events[0].seq)
         entry = structs.replace(head or tail.stored.entry)
-        lines, positions, texts, keys = [], [], [], None
+        texts: list[str] = []
+        lines: list[bytes] = []
+        positions: list[int] = []
+        keys: dict[str, int] | None = None
         position, more, seq = backlog.highest + 1, len(events), entry.seq
+        if ahead and ahead.events is events:
+            if ahead.head != head or ahead.positions[0] < position:
+                raise LongRecord
+            entry, lines, positions, keys = ahead.entry, ahead.lines, ahead.positions, ahead.keys
+            position, events, texts = positions[-1] + len(lines[-1]), (), ahead.texts
+        elif more > MOST_EVENTS:
+            raise LongRecord
         for event in events:
             more -= 1
             seq += 1
             if event.seq != seq or event.session_id != session_id or event.topic == DELETED:
                 raise JournalError(f"{event.topic!r} does not continue session {session_id!r}")
-            line = encode(event, position, more)
+            line = encode(event, position, more, LONGEST_LINE)
             lines.append(line)
             positions.append(position)
             position += len(line)
@@ -165,10 +186,15 @@ class Committer(Generic[E]):
             await self._settled()
             if (tail := self._backlog.tails.get(session_id)) and tail.stored.unusable:
                 await self._store.current(session_id)  # the file may have been mended
+            ahead = None
             while parked:
                 try:
-                    self._stage(session_id, *parked[0])
+                    self._stage(session_id, *parked[0], ahead)
                     del parked[0]
+                except LongRecord:
+                    tail = self._backlog.tails.get(session_id) or self._store.look_up(session_id)[0]
+                    start = self._backlog.highest
+                    ahead = await encode_ahead(self._view, parked[0][0], tail.head, start, ahead)
                 except _NotYet as wait:
                     await self._make_ready(*wait.args)
                 except Exception:

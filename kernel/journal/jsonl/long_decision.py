@@ -34,6 +34,7 @@ class Encoded(Struct, Generic[E]):
     lines: list[bytes] = []
     positions: list[int] = []
     keys: dict[str, int] = {}
+    texts: list[str] = []
 
 
 async def encode_ahead(
@@ -58,3 +59,5 @@ def _encode(view: View[E], made: Encoded[E], position: int) -> None:
         view.fold(entry, event)
         if (key := view.key(event)) is not None:
             made.keys[key] = seq
+        if text := view.text(event):
+            made.texts.append(text)

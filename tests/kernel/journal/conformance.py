@@ -57,6 +57,24 @@ class Conformance:
         assert await history(journal, "a") == events
         assert await journal.read_back("a", before=4, limit=1) == [events[2]]
 
+    @pytest.mark.parametrize(
+        ("count", "text"), [(3000, "short"), (1, "x" * 9_000_000)], ids=["many", "huge"]
+    )
+    async def test_a_long_decision_is_stored_like_any_other_amid_other_writers(
+        self, journal, count, text
+    ):
+        start = await journal.feed_end()
+        events = [opened("a"), *(noted("a", seq, text) for seq in range(2, count + 2))]
+        events += [noted("a", count + 2, "last", key="k"), noted("a", count + 3, "later")]
+        appends = [journal.append(events[:-1]), journal.append(events[-1:])]
+        other = await write(journal, "b", "y" * 5_000_000)
+        await asyncio.gather(*appends)
+        assert await history(journal, "a") == events
+        assert (await journal.entry("a")).notes == count + 2
+        assert (await journal.find("a", "k"), await found(journal, "last")) == (count + 2, ["a"])
+        fed = [placed.event for placed in await drain(journal, start)]
+        assert sorted(fed, key=lambda event: event.session_id) == events + other
+
     async def test_an_unknown_session_reads_as_nothing(self, journal):
         assert await journal.read("a") == await journal.read_back("a") == []
         assert await journal.entry("a") is None
