@@ -54,6 +54,25 @@ def _race(label: str, ours: Figures, peers: list[Figures], goal: int, rate: str 
     return label, f"**{times:.1f}x**: {_speed(ours, rate)}; {theirs}", f"{goal}x", times >= goal
 
 
+def realistic(bench: Bench) -> Iterator[Row]:
+    loads = [(system, gap) for gap in (2, 0) for system in ("greenroom", "openai-agents")]
+    calls = [("realistic_turns", *load, 20, 10) for load in (*loads, ("serve", 2))]
+    apart, sdk_apart, together, sdk_together, served = (f["cpu_ms"] for f in bench.medians(*calls))
+    for label, ours, sdk, goal in (
+        ("chunks 2 ms apart", apart, sdk_apart, 10),
+        ("chunks together", together, sdk_together, 20),
+        ("through `serve`, chunks 2 ms apart", served, sdk_apart, 4.5),
+    ):
+        figure = f"**{sdk / ours:.1f}x** less: {ours:.1f} ms; openai-agents {sdk:.1f} ms"
+        yield f"CPU a realistic turn, 20 x 10, {label}", figure, f"{goal}x", sdk / ours >= goal
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    (cost,) = bench.medians(("realistic_turns", "greenroom", 0, 5, 300))
+    label = "CPU a realistic turn, turns 281-300 against 1-20"
+    yield _growth(label, cost["early_ms"], cost["late_ms"], 2)
+
+
 def turns(bench: Bench) -> Iterator[Row]:
     burst, sustained, *peers = bench.medians(
         ("throughput", "greenroom", 200, 3),
@@ -151,7 +170,10 @@ def imports(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> int:
-    measures = (turns, alone, history, crowd, streams, workflows, waiting, hosting, imports)
+    measures = (
+        *(realistic, growth, turns, alone, history, crowd, streams),
+        *(workflows, waiting, hosting, imports),
+    )
     groups = {each.__name__: each for each in measures}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)

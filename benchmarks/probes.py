@@ -6,6 +6,7 @@ import os
 import statistics
 import sys
 import time
+from typing import Any
 
 from benchmarks.frameworks import framework_turns
 from benchmarks.streaming import greenroom_streams, sdk_streams
@@ -111,6 +112,12 @@ async def wake(folder: str) -> dict[str, float]:
         return {"ms": 1000 * (time.perf_counter() - began), "turns": status.turn_count}
 
 
+async def realistic_turns(folder: str, *arguments: Any) -> dict[str, float]:
+    from benchmarks import realistic  # its text would count in the other probes' memory
+
+    return await realistic.measure(folder, *arguments)
+
+
 async def importing(folder: str, module: str) -> dict[str, float]:
     """In a process of its own, since this one has imported asyncio already."""
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
@@ -122,7 +129,7 @@ async def importing(folder: str, module: str) -> dict[str, float]:
 
 PROBES = [
     *(throughput, disk, long_session, fill, crowd, start_and_list, wake, importing),
-    *(greenroom_streams, sdk_streams),
+    *(realistic_turns, greenroom_streams, sdk_streams),
     *(greenroom_steps, dbos_steps, waiting_runs, wake_run, framework_turns),
 ]
 
