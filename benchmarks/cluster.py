@@ -1,7 +1,7 @@
-"""PostgreSQL beside LangGraph, one shard against two, and failover. Prints a Markdown table.
+"""PostgreSQL beside LangGraph, one shard against two, each process's CPU, and failover.
 
-It starts its own PostgreSQL, which syncs to disk, and a Ray cluster of three local nodes, all in a
-network namespace that has loopback alone.
+It prints a Markdown table. It starts its own PostgreSQL, which syncs to disk, and a Ray cluster of
+three local nodes, all in a network namespace that has loopback alone.
 """
 
 import argparse
@@ -12,13 +12,15 @@ import statistics
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
+from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from importlib.metadata import version
 from io import StringIO
 from typing import Any
 
-from benchmarks import ours, peers
+import psutil
+
+from benchmarks import conversation, ours, peers, realistic
 from benchmarks.workload import OpenSession, Run, drive
 from greenroom import Agent, Runtime, tool
 from greenroom.shards import Shards
@@ -30,6 +32,8 @@ from tests.postgres_server import PostgresServer
 
 SESSIONS, TURNS = 200, 3
 BUSY_SECONDS = 0.005
+CHUNKS = {2: "chunks 2 ms apart", 0: "chunks together"}
+GROUPS = ("turns", "realistic", "failover")
 
 
 @tool(name="add")
@@ -112,6 +116,58 @@ async def one_against_two(server: PostgresServer, address: str, repeats: int) ->
         row(f"two shards against one, {label}, {SESSIONS} x {turns}", figure)
 
 
+def processes(*words: str) -> list[psutil.Process]:
+    """Those that this benchmark has started, and whose name holds any of the words."""
+    found = []
+    for each in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if any(word in each.name() for word in words) and each.status() != psutil.STATUS_ZOMBIE:
+                found.append(each)
+    return found
+
+
+async def cpu_by_process(
+    label: str, runtime: Any, clocks: dict[str, realistic.Clock], repeats: int
+) -> None:
+    runs = [
+        await realistic.costs(realistic.asking(runtime), clocks, 20, 10, f"run{number}-")
+        for number in range(repeats)
+    ]
+    costs = {name: statistics.median(statistics.mean(run[name]) for run in runs) for name in clocks}
+    figure = ", ".join(f"{name} **{cost:.1f} ms**" for name, cost in costs.items())
+    row(f"CPU a realistic turn, 20 x 10, {label}", figure)
+
+
+def postgres_cpu() -> float:
+    """A backend that has ended counts among its parent's children."""
+    return realistic.cpu_of(*processes("postgres"))()
+
+
+async def realistic_on_postgres(server: PostgresServer, repeats: int) -> None:
+    for gap_ms, chunks in CHUNKS.items():
+        with conversation.model_server(gap_ms) as url:
+            async with Runtime(server.new_store(), **realistic.application(url)) as runtime:
+                clocks = {"runtime": time.process_time, "PostgreSQL": postgres_cpu}
+                await cpu_by_process(f"on PostgreSQL, {chunks}", runtime, clocks, repeats)
+
+
+async def realistic_on_shards(server: PostgresServer, address: str, repeats: int) -> None:
+    """Each figure is divided by all the turns, so a turn costs the sum of the two shards'."""
+    for gap_ms, chunks in CHUNKS.items():
+        with conversation.model_server(gap_ms) as url:
+            app = partial(realistic.application, url)
+            async with Shards(server.new_store(), ray=address, shards=2, setup=app) as front:
+                first, second = processes("ray::Shard")
+                clocks = {
+                    "front end": time.process_time,
+                    "one shard": realistic.cpu_of(first),
+                    "the other": realistic.cpu_of(second),
+                    "PostgreSQL": postgres_cpu,
+                    "Ray's daemons": realistic.cpu_of(*processes("raylet", "gcs_server")),
+                }
+                await cpu_by_process(f"on two shards, {chunks}", front, clocks, repeats)
+
+
 async def failover(server: PostgresServer, cluster: Any, repeats: int) -> None:
     """From the loss to the end of the next turn of a session that lived there."""
     plugins = partial(setup, os.environ["RAY_TMPDIR"])
@@ -137,7 +193,9 @@ async def failover(server: PostgresServer, cluster: Any, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 100), metavar="N")
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    arguments = parser.parse_args()
+    repeats, only = arguments.repeats, arguments.only
     if not isolation.is_isolated():
         if reason := isolation.obstacle():
             sys.exit(f"skipped: {reason}")
@@ -147,11 +205,18 @@ def main() -> None:
     print(f"{len(os.sched_getaffinity(0))} cores, {versions}; median of {repeats}\n")
     print("| what | measured |\n|---|---|")
     with PostgresServer(fsync=True) as server:
-        asyncio.run(beside_langgraph(server, repeats))
+        if "turns" in only:
+            asyncio.run(beside_langgraph(server, repeats))
+        if "realistic" in only:
+            asyncio.run(realistic_on_postgres(server, repeats))
         # Ray reports each loss that we cause, at length.
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()), ray_cluster(2) as cluster:
-            asyncio.run(one_against_two(server, cluster.address, repeats))
-            asyncio.run(failover(server, cluster, repeats))
+            if "turns" in only:
+                asyncio.run(one_against_two(server, cluster.address, repeats))
+            if "realistic" in only:
+                asyncio.run(realistic_on_shards(server, cluster.address, repeats))
+            if "failover" in only:
+                asyncio.run(failover(server, cluster, repeats))
 
 
 if __name__ == "__main__":

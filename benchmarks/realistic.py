@@ -4,13 +4,13 @@
 """
 
 import asyncio
-import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -77,14 +77,14 @@ async def _served(folder: str, url: str) -> System:
         return deltas, event.data.error or event.data.text
 
     followed: dict[str, Any] = {}
-    command = (sys.executable, "-m", "benchmarks.realistic", os.path.join(folder, "store"), url)
+    command = (sys.executable, "-m", "benchmarks.realistic", f"{folder}/store", url)
+    with (log := Path(folder, "log")).open("w") as errors:
+        server = psutil.Popen(command, stdout=subprocess.PIPE, stderr=errors)
     async with AsyncExitStack() as exits:
-        log = exits.enter_context(open(os.path.join(folder, "log"), "w+"))
-        server = exits.enter_context(psutil.Popen(command, stdout=subprocess.PIPE, stderr=log))
+        exits.enter_context(server)
         exits.callback(server.terminate)
         if not (words := server.stdout.readline().decode().split()):
-            log.seek(0)
-            raise RuntimeError(f"the server did not start:\n{log.read()}")
+            raise RuntimeError(f"the server did not start:\n{log.read_text()}")
         client = await exits.enter_async_context(greenroom.connect(words[-1], patience=0))
         yield ask, cpu_of(server)
 

@@ -31,8 +31,7 @@ async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGene
     store, position = ports.store, StreamPosition(after)
     row = await store.listing(session_id)
     while True:
-        async with ports.mail.watch(session_id) as (live, deltas):
-            text_so_far = [_joined(deltas)] if deltas else []
+        async with ports.mail.watch(session_id) as (live, text_so_far):
             while page := await store.journal_of(session_id).read(session_id, after=position.after):
                 await asyncio.sleep(0)  # whatever the read saw has now been published
                 await store.require_same(row)
@@ -99,12 +98,6 @@ async def _requests_below(store: Store, session_id: str) -> list[Event]:
     query = Query(root=row.root, limit=1000)
     requests = await store.requests(query, "approval", "question", below=session_id)
     return [replace(event, seq=None) for event in requests if event.session_id != session_id]
-
-
-def _joined(deltas: list[Event]) -> Event:
-    text = "".join([event.data.text for event in deltas])
-    reasoning = "".join([event.data.reasoning for event in deltas])
-    return ev.live(deltas[-1], ev.Delta(text, reasoning))
 
 
 def _as_delta(added: Event) -> Event | None:

@@ -45,8 +45,8 @@ class Meter:
         self.model = model
         self._prompt = prompt
         self.show = show
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+        self._text = bytearray()  # a list of small pieces would take many times their size
+        self._reasoning = bytearray()
         self._size = 0
         self._usage = NO_USAGE
         self.answered = False
@@ -61,11 +61,12 @@ class Meter:
         if delta and self.show:
             self.show(ev.Delta(reasoning=self._keep(delta, self._reasoning)))
 
-    def _keep(self, delta: str, pieces: list[str]) -> str:
+    def _keep(self, delta: str, kept: bytearray) -> str:
         self._size += len(delta)
-        if self._size > self._agents.limits.message_bytes:
+        encoded = (delta := well_formed(delta)).encode()
+        if max(self._size, len(kept) + len(encoded)) > self._agents.limits.message_bytes:
             raise ModelError("the model's answer is longer than the limit for a message")
-        pieces.append(delta := well_formed(delta))
+        kept += encoded
         return delta
 
     def usage(self, usage: Usage) -> None:
@@ -73,12 +74,12 @@ class Meter:
 
     def reset(self) -> None:
         self.retried += self.spent()
-        self._text, self._reasoning, self._size, self._usage = [], [], 0, NO_USAGE
+        self._text, self._reasoning, self._size, self._usage = bytearray(), bytearray(), 0, NO_USAGE
         if self.show:
             self.show(ev.TurnReset())
 
     def shown(self) -> ev.Delta:
-        return ev.Delta("".join(self._text), "".join(self._reasoning))
+        return ev.Delta(self._text.decode(), self._reasoning.decode())
 
     def spent(self) -> Usage:
         """The priced usage of the current attempt."""

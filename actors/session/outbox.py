@@ -18,14 +18,17 @@ from ..rules.listing import Listing
 from ..values import events as ev
 from ..values import ids
 from ..values.messages import Message
+from .answers import PartialAnswer
 from .publisher import Publisher
 from .store import Store
+
+_MOST_SEPARATE_ITEMS = 256  # past it, deltas that wait for a slow disk are joined
 
 
 class _Commit(Struct):
     incognito: bool
     events: list[Event]
-    items: list[Event | tuple[Reply, object]]
+    items: list[Event | PartialAnswer | tuple[Reply, object]]
     """Its events, and among them the live events and answers that must not overtake them."""
     stored: asyncio.Future[None] | None = None
 
@@ -75,10 +78,16 @@ class Outbox:
         self.pending += len(events)
 
     def show(self, event: Event) -> None:
-        if self._commits:
-            self._commits[-1].items.append(event)
-        else:
+        if not self._commits:
             self._publisher.publish_live(event)
+            return
+        items = self._commits[-1].items
+        if len(items) < _MOST_SEPARATE_ITEMS or type(event.data) is not ev.Delta:
+            items.append(event)
+        elif isinstance(last := items[-1], PartialAnswer) and last.turn_id == event.turn_id:
+            last.add(event)
+        else:
+            items.append(PartialAnswer(event))
 
     def reply(self, reply: Reply | None, value: object) -> None:
         """Answer with `value`, a result or a refusal; or with the error of an append before it."""
@@ -121,6 +130,8 @@ class Outbox:
                 for item in commit.items:
                     if isinstance(item, tuple):
                         _answer(*item)
+                    elif isinstance(item, PartialAnswer):
+                        publisher.publish_live(item.as_event())
                     elif item.seq is None:
                         publisher.publish_live(item)
                     else:
@@ -142,7 +153,11 @@ class Outbox:
         for item in commit.items:
             if isinstance(item, tuple):
                 answer(item[0], error=error)
-            elif item.topic == ev.InputAccepted.topic and ids.seq_of(item.turn_id) == item.seq:
+            elif (
+                isinstance(item, Event)
+                and item.topic == ev.InputAccepted.topic
+                and ids.seq_of(item.turn_id) == item.seq
+            ):
                 gone = JournalError(str(error))
                 self._publisher.waiters.settle(str(item.session_id), str(item.turn_id), gone)
 

@@ -1,6 +1,7 @@
 """Requests for Anthropic's Messages API."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import structs
 
@@ -59,12 +60,14 @@ class AnthropicModel(RemoteModel):
         self._cache = cache
 
     def reader(self, stream: ModelStream) -> AnthropicReader:
-        return AnthropicReader(stream)
+        return AnthropicReader(stream, self._endpoint.settings.max_reply_bytes)
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
         request = _acceptable(request, quirks)
         sampling = request.sampling
-        turns = _turns(request.messages)
+        recent = _start_of_last_two_rounds(request.messages)
+        earlier = self._endpoint.histories.encode(request.messages[:recent], _turns, self.name)
+        turns = _turns(request.messages[recent:])
         system = _text(request.instructions)
         if self._cache:
             # The last turn but one is where the previous request left its cache entry.
@@ -91,7 +94,7 @@ class AnthropicModel(RemoteModel):
             stream=True,
             max_tokens=sampling.max_tokens or max(_MAX_TOKENS, (sampling.thinking or 0) + 8192),
             system=system or None,
-            messages=turns,
+            messages=[*earlier, *turns],
             tools=tools or None,
             tool_choice=_tool_choice(request.tool_choice) if tools else None,
             thinking=thinking,
@@ -132,6 +135,12 @@ def _tool_choice(choice: str) -> Json | None:
         return None
     kind = {"none": "none", "required": "any"}.get(choice)
     return {"type": kind} if kind else {"type": "tool", "name": choice}
+
+
+def _start_of_last_two_rounds(messages: Sequence[Message]) -> int:
+    """Where the assistant's last message but one is. Two user turns follow it."""
+    answers = (at for at in reversed(range(len(messages))) if messages[at].role == "assistant")
+    return next(islice(answers, 1, None), 0)
 
 
 def _turns(messages: Sequence[Message]) -> list[Json]:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from greenroom.actors import ModelReply, ModelStream, Part, ProviderBlock, Reasoning, Text, Usage
 
 from .calls import read_struct, tool_call
-from .endpoint import Reader
 from .failures import Failure, stream_failure
 from .framing import ServerSentEvents
+from .reader import Reader
 
 
 class _Usage(Struct, gc=False):
@@ -48,16 +48,16 @@ _TRUNCATED = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
 class _Block(Struct):
     opening: dict[str, Any]
-    pieces: list[str] = []
-    signature: str = ""
+    streamed: bytearray = bytearray()
+    signature: bytearray = bytearray()
 
     def part(self, cut_off: bool) -> Part | None:
-        streamed = "".join(self.pieces)
+        streamed, signature = self.streamed.decode(), self.signature.decode()
         match self.opening:
             case {"type": "text"}:
                 return Text(streamed) if streamed else None
             case {"type": "thinking"}:
-                return Reasoning(streamed, {"signature": self.signature} if self.signature else {})
+                return Reasoning(streamed, {"signature": signature} if signature else {})
             case {"type": "redacted_thinking", "data": data}:
                 return Reasoning("", {"redacted": data})
             case {"type": "tool_use", "name": str() as name}:
@@ -68,9 +68,8 @@ class _Block(Struct):
 
 
 class AnthropicReader(Reader):
-    def __init__(self, stream: ModelStream) -> None:
-        self.framing = ServerSentEvents()
-        self._stream = stream
+    def __init__(self, stream: ModelStream, max_bytes: int) -> None:
+        super().__init__(stream, ServerSentEvents(), max_bytes)
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._counts: dict[str, int] = {}
@@ -86,6 +85,7 @@ class AnthropicReader(Reader):
             case _Event("content_block_start", index, content_block=dict() as opening):
                 self._by_index[index] = block = _Block(opening)
                 self._blocks.append(block)
+                self._count_part(opening)
                 self._add(block, msgspec.convert(opening, _Delta))
             case _Event("message_start", message=_Start(usage)):
                 self._count(usage)
@@ -102,13 +102,14 @@ class AnthropicReader(Reader):
 
     def _add(self, block: _Block, delta: _Delta) -> bool:
         if delta.text:
-            self._stream.text(delta.text)
+            self._add_text(delta.text, block.streamed)
         elif delta.thinking:
-            self._stream.reasoning(delta.thinking)
-        if piece := delta.text or delta.thinking or delta.partial_json:
-            block.pieces.append(piece)
-        block.signature += delta.signature or ""
-        return bool(piece or delta.signature)
+            self._add_text(delta.thinking, block.streamed, is_reasoning=True)
+        elif delta.partial_json:
+            self._keep(delta.partial_json, block.streamed)
+        if delta.signature:
+            self._keep(delta.signature, block.signature)
+        return bool(delta.text or delta.thinking or delta.partial_json or delta.signature)
 
     def _count(self, usage: _Usage | None) -> None:
         """Each count is a running total, and one that is left out has not changed."""

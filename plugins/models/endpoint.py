@@ -1,10 +1,8 @@
 """Sends single requests to a provider's server, within its concurrency limit and timeouts."""
 
 import asyncio
-import io
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from urllib.request import getproxies, proxy_bypass
@@ -12,34 +10,18 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from greenroom.actors import ModelReply
 from greenroom.bus import InvalidArgument
 
+from .body import Body, BodyPayload
 from .failures import Failure, http_failure
-from .framing import Framing
+from .history_cache import HistoryCache
+from .pacing import Pacer
+from .reader import Reader
 from .settings import ProviderSettings
 
 _MOST_REPLY_BYTES = 256 << 20  # 128,000 tokens, each in a chunk of its own, come to about 40 MiB
 _MOST_DOCUMENT_BYTES = 1 << 20
 _LINGER_SECONDS = 0.25
-
-
-class Reader(ABC):
-    """Reads the answer to one attempt. It does no I/O, and raises `Failure` or `ValueError`."""
-
-    framing: Framing
-    started = False
-    """The server accepted the request, so deltas or usage may have been reported."""
-    done = False
-    """The server has said that nothing more will come."""
-
-    @abstractmethod
-    def take(self, payload: bytes) -> bool:
-        """Read one payload, and say whether it was content rather than a ping."""
-
-    @abstractmethod
-    def reply(self) -> ModelReply:
-        """The whole answer, once the body is over."""
 
 
 class Endpoint:
@@ -58,6 +40,8 @@ class Endpoint:
         self._slot_count = min(settings.max_concurrent, _socket_limit())
         self._slots = asyncio.Semaphore(self._slot_count)
         self._session: aiohttp.ClientSession | None = None
+        self._pacer = Pacer(settings.max_batch_delay)
+        self.histories = HistoryCache()
 
     def redact(self, text: str) -> str:
         return self._secrets.sub("[redacted]", text)
@@ -66,10 +50,12 @@ class Endpoint:
         """Close every connection. The endpoint can be used again, on another loop too."""
         session, self._session = self._session, None
         self._slots = asyncio.Semaphore(self._slot_count)
+        self._pacer = Pacer(self.settings.max_batch_delay)
+        self.histories.clear()
         if session:
             await session.close()
 
-    async def stream(self, path: str, headers: Mapping[str, str], body: bytes, to: Reader) -> None:
+    async def stream(self, path: str, headers: Mapping[str, str], body: Body, to: Reader) -> None:
         """Wait for a free slot, send one request and stream the reply. Raises only `Failure`."""
         seconds = self.settings.stall_timeout
         async with self._slots:
@@ -78,11 +64,11 @@ class Endpoint:
                     asyncio.timeout(seconds) as watchdog,
                     await self._post(path, headers, body) as response,
                 ):
-                    await _read_stream(response.content, to, watchdog, seconds)
+                    await _read_stream(response, to, self._pacer, watchdog, seconds)
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 raise self._explain(error) from None
 
-    async def fetch(self, path: str, body: bytes) -> bytes:
+    async def fetch(self, path: str, body: Body) -> bytes:
         """Fetch a small document, such as model metadata, without a slot. Raises only `Failure`."""
         try:
             async with (
@@ -94,7 +80,7 @@ class Endpoint:
             raise self._explain(error) from None
 
     async def _post(
-        self, path: str, headers: Mapping[str, str], body: bytes
+        self, path: str, headers: Mapping[str, str], body: Body
     ) -> aiohttp.ClientResponse:
         if self.hosted and not self._headers:
             raise Failure(f"no API key; set {self.settings.key_variable}", transient=False)
@@ -106,7 +92,7 @@ class Endpoint:
         )
         response = await self._session.post(
             self.url.with_path(self.url.path.rstrip("/") + path, keep_query=True),
-            data=io.BytesIO(body),
+            data=BodyPayload(body),
             headers={**headers, **self._headers},
             proxy=self._proxy,
             allow_redirects=False,  # a redirect would carry the key to another host
@@ -135,23 +121,32 @@ class Endpoint:
 
 
 async def _read_stream(
-    body: aiohttp.StreamReader, reader: Reader, watchdog: asyncio.Timeout, seconds: float
+    response: aiohttp.ClientResponse,
+    reader: Reader,
+    pacer: Pacer,
+    watchdog: asyncio.Timeout,
+    seconds: float,
 ) -> None:
-    clock = asyncio.get_running_loop().time
+    body, clock = response.content, asyncio.get_running_loop().time
+    transport = response.connection and response.connection.transport
+    connection = transport.get_extra_info("socket") if transport else None
     # Moving a timer costs more than reading a chunk, so it is set a little late and moved rarely.
     slack, renew_at = seconds / 20, 0.0
     received = 0
     reader.started = True
-    while not reader.done:
-        data = await body.readany()
-        if (received := received + len(data)) > _MOST_REPLY_BYTES:
-            raise Failure(f"the reply is over {_MOST_REPLY_BYTES >> 20} MiB", transient=False)
-        for payload in reader.framing.feed(data) if data else reader.framing.end():
-            if not reader.done and reader.take(payload) and clock() > renew_at:
+    with pacer.counting(connection):
+        while not reader.done:
+            data = await body.readany()
+            if (received := received + len(data)) > _MOST_REPLY_BYTES:
+                raise Failure(f"the reply is over {_MOST_REPLY_BYTES >> 20} MiB", transient=False)
+            has_content = reader.feed(data)
+            if not data:
+                return
+            if has_content and clock() > renew_at:
                 renew_at = clock() + slack
                 watchdog.reschedule(renew_at + seconds)
-        if not data:
-            return
+            if reader.under_way and connection and not (reader.done or body.is_eof()):
+                pacer.hold(connection)
     if not body.is_eof():
         # A connection can be used again only if its body was read to the end.
         watchdog.reschedule(None)

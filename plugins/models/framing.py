@@ -8,6 +8,10 @@ from greenroom.bus.sse import EventParser, ServerEvent
 
 
 class Framing(Protocol):
+    @property
+    def pending(self) -> int:
+        """How many bytes are held for a payload that has not ended."""
+
     def feed(self, data: bytes) -> Sequence[bytes]:
         """Return the payloads that these bytes complete."""
 
@@ -19,15 +23,18 @@ class Lines:
     """A payload on each line, as in newline-delimited JSON."""
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
+        self._partial = bytearray()
+
+    @property
+    def pending(self) -> int:
+        return len(self._partial)
 
     def feed(self, data: bytes) -> Sequence[bytes]:
         *lines, rest = data.split(b"\n")
         if lines and self._partial:
-            lines[0] = b"".join([*self._partial, lines[0]])
-            self._partial = []
-        if rest:
-            self._partial.append(rest)
+            lines[0] = b"".join([self._partial, lines[0]])
+            self._partial.clear()
+        self._partial += rest
         return [line for line in lines if line.strip()]
 
     def end(self) -> Sequence[bytes]:
@@ -45,19 +52,21 @@ class ServerSentEvents:
 
     def __init__(self) -> None:
         self._parser = _ParserWithErrors()
-        self._body: list[bytes] | None = []  # kept until an event shows that it is not plain JSON
+        self._body: bytearray | None = bytearray()  # until an event shows that it is not plain JSON
+
+    @property
+    def pending(self) -> int:
+        return self._parser.pending if self._body is None else len(self._body)
 
     def feed(self, data: bytes) -> Sequence[bytes]:
-        payloads = []
-        for event in self._parser.feed(data):
+        events = self._parser.feed_data(data)
+        if events:
             self._body = None
-            if payload := event.data.strip():
-                payloads.append(payload)
-        if self._body is not None:
-            self._body.append(data)
-        return payloads
+        elif self._body is not None:
+            self._body += data
+        return [*filter(None, map(bytes.strip, events))]
 
     def end(self) -> Sequence[bytes]:
         payloads = self.feed(b"\n\n")
-        whole = b"".join(self._body or ()).removeprefix(BOM_UTF8).strip()
+        whole = bytes(self._body or b"").removeprefix(BOM_UTF8).strip()
         return [whole] if whole.startswith(b"{") else payloads

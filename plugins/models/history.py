@@ -1,4 +1,7 @@
-"""Reshapes a valid history, from whatever source, into the one that a given server accepts."""
+"""Reshapes a valid history, from whatever source, into the one that a given server accepts.
+
+Where it can, a function passes on the same `Message` object, whose JSON may then be cached.
+"""
 
 import hashlib
 import re
@@ -27,18 +30,32 @@ _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def seen_by(model: str, messages: Sequence[Message]) -> list[Message]:
-    """Leave out what is private to other models, and assistant messages that say nothing."""
-    seen = []
-    for message in messages:
+def seen_by(model: str, messages: Sequence[Message], known: int = 0) -> list[Message]:
+    """Leave out what is private to other models, and assistant messages that say nothing.
+
+    The first `known` messages are known to need no change.
+    """
+    seen = list(messages[:known])
+    for message in messages[known:]:
         if message.role == "assistant":
-            if not (message.text.strip() or message.tool_calls):
+            if not _says_something(message):
                 continue
-            if message.model != model:
+            if message.model != model and not all(map(_is_public, message.parts)):
                 public = [part for part in message.parts if isinstance(part, (Text, ToolCall))]
                 message = Message("assistant", tuple(map(_without_provider_data, public)))
         seen.append(message)
     return seen or [_CONTINUE]
+
+
+def _says_something(message: Message) -> bool:
+    for part in message.parts:
+        if type(part) is ToolCall or (type(part) is Text and part.text and not part.text.isspace()):
+            return True
+    return False
+
+
+def _is_public(part: Part) -> bool:
+    return isinstance(part, Text) or (isinstance(part, ToolCall) and not part.provider_data)
 
 
 def _without_provider_data(part: Part) -> Part:
@@ -96,6 +113,9 @@ def tools_as_text(messages: Sequence[Message]) -> list[Message]:
     """For requests that offer no native tools: write calls and results out as text."""
     worded = []
     for message in messages:
+        if all(isinstance(part, (Text, Reasoning, Image)) for part in message.parts):
+            worded.append(message)
+            continue
         parts: list[Part] = []
         for part in message.parts:
             if isinstance(part, ToolCall):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,11 +23,13 @@ from greenroom.actors import (
 )
 
 from . import history, schemas
-from .calls import read_struct, tool_call, write_json
-from .endpoint import Endpoint, Reader
+from .body import Body
+from .calls import read_struct, tool_call
+from .endpoint import Endpoint
 from .failures import Failure, stream_failure
 from .framing import Lines
 from .openai import function
+from .reader import Reader
 from .remote import NO_IMAGES, Json, Quirk, RemoteModel, without_none
 
 _DEFAULT_WINDOW = 16_384  # a model's longest window can need more memory than its weights
@@ -59,7 +62,7 @@ class OllamaModel(RemoteModel):
         """Fetch the context window and capabilities. Errors are left to the chat request."""
         found = _Description()
         with suppress(Failure, ValueError):
-            document = await self._endpoint.fetch("/api/show", write_json({"model": self._model}))
+            document = await self._endpoint.fetch("/api/show", Body({"model": self._model}))
             found = msgspec.json.decode(document, type=_Description)
             self._described = True
         self.context_window = _window(self._endpoint.settings.context_window, found)
@@ -69,7 +72,7 @@ class OllamaModel(RemoteModel):
                 self._known_quirks |= {NO_IMAGES}
 
     def reader(self, stream: ModelStream) -> "OllamaReader":
-        return OllamaReader(stream)
+        return OllamaReader(stream, self._endpoint.settings.max_reply_bytes)
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
         request = history.schema_in_prompt(history.tool_choice_in_prompt(request))
@@ -83,7 +86,8 @@ class OllamaModel(RemoteModel):
         ]
         return without_none(
             model=self._model,
-            messages=[self._message(message) for message in [*system, *request.messages]],
+            messages=_wire(system)
+            + self._endpoint.histories.encode(request.messages, _wire, self.name),
             stream=True,
             # By default, Ollama silently drops the start of a long prompt.
             truncate=False,
@@ -102,19 +106,24 @@ class OllamaModel(RemoteModel):
             ),
         )
 
-    def _message(self, message: Message) -> Json:
-        wire: Json = {"role": message.role, "content": message.text}
-        if result := message.result:
-            wire |= {"tool_call_id": result.call_id, "tool_name": result.name}
-        if message.images:
-            wire["images"] = [image.base64() for image in message.images]
-        for part in message.parts:
-            if isinstance(part, Reasoning):
-                wire["thinking"] = part.text
-            elif isinstance(part, ToolCall):
-                call = {"id": part.id, "function": {"name": part.name, "arguments": part.arguments}}
-                wire.setdefault("tool_calls", []).append(call)
-        return wire
+
+def _wire(messages: Sequence[Message]) -> list[object]:
+    return [_message(message) for message in messages]
+
+
+def _message(message: Message) -> Json:
+    wire: Json = {"role": message.role, "content": message.text}
+    if result := message.result:
+        wire |= {"tool_call_id": result.call_id, "tool_name": result.name}
+    if message.images:
+        wire["images"] = [image.base64() for image in message.images]
+    for part in message.parts:
+        if isinstance(part, Reasoning):
+            wire["thinking"] = part.text
+        elif isinstance(part, ToolCall):
+            call = {"id": part.id, "function": {"name": part.name, "arguments": part.arguments}}
+            wire.setdefault("tool_calls", []).append(call)
+    return wire
 
 
 def _window(chosen: int | None, model: _Description) -> int:
@@ -156,11 +165,10 @@ _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
 class OllamaReader(Reader):
-    def __init__(self, stream: ModelStream) -> None:
-        self.framing = Lines()
-        self._stream = stream
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+    def __init__(self, stream: ModelStream, max_bytes: int) -> None:
+        super().__init__(stream, Lines(), max_bytes)
+        self._text = bytearray()
+        self._reasoning = bytearray()
         self._calls: list[ToolCall] = []
         self._truncated = False
 
@@ -170,13 +178,12 @@ class OllamaReader(Reader):
             raise stream_failure(chunk.error)
         delta = chunk.message or _Delta()
         if delta.thinking:
-            self._reasoning.append(delta.thinking)
-            self._stream.reasoning(delta.thinking)
+            self._add_text(delta.thinking, self._reasoning, is_reasoning=True)
         if delta.content:
-            self._text.append(delta.content)
-            self._stream.text(delta.content)
+            self._add_text(delta.content, self._text)
         for call in delta.tool_calls or ():
             self._calls.append(tool_call(call.function.name, call.function.arguments))
+            self._count_part(call)
         if chunk.done:
             self.done = True
             self._truncated = chunk.done_reason == "length"
@@ -188,7 +195,7 @@ class OllamaReader(Reader):
             raise Failure("the stream stopped before the answer was whole")
         parts: list[Part] = []
         if self._reasoning:
-            parts.append(Reasoning("".join(self._reasoning)))
+            parts.append(Reasoning(self._reasoning.decode()))
         if self._text:
-            parts.append(Text("".join(self._text)))
+            parts.append(Text(self._text.decode()))
         return ModelReply([*parts, *self._calls], self._truncated)

@@ -1,6 +1,7 @@
 """Chat Completions requests, for OpenAI and the many servers that speak its format."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import structs
 
@@ -17,6 +18,7 @@ from greenroom.actors import (
 
 from . import history, schemas
 from .calls import write_json
+from .history_cache import HistoryCache
 from .openai_reader import OpenAIReader
 from .remote import Json, Quirk, RemoteModel, effort, without_none
 
@@ -51,13 +53,15 @@ class OpenAIModel(RemoteModel):
     )
 
     def reader(self, stream: ModelStream) -> OpenAIReader:
-        return OpenAIReader(stream)
+        return OpenAIReader(stream, self._endpoint.settings.max_reply_bytes)
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
         sampling, hosted = request.sampling, self._endpoint.hosted
         body = without_none(
             model=self._model,
-            messages=_messages(history.schema_in_prompt(request), quirks),
+            messages=_messages(
+                history.schema_in_prompt(request), quirks, self._endpoint.histories, self.name
+            ),
             stream=True,
             stream_options=None if NO_STREAM_OPTIONS in quirks else {"include_usage": True},
             temperature=sampling.temperature,
@@ -100,16 +104,22 @@ def _response_format(schema: Json) -> Json:
     return {"type": "json_schema", "json_schema": spec}
 
 
-def _messages(request: ModelRequest, quirks: frozenset[Quirk]) -> list[Json]:
-    messages: Sequence[Message] = history.images_after_results(request.messages)
+def _messages(
+    request: ModelRequest, quirks: frozenset[Quirk], cache: HistoryCache, model: str
+) -> list[object]:
     if NO_REASONING in quirks:
-        messages = history.without_reasoning(messages)
-    if strict := STRICT_ROLES in quirks:
-        request = history.alternating(structs.replace(request, messages=messages))
-        messages = request.messages
+        request = structs.replace(request, messages=history.without_reasoning(request.messages))
+    if STRICT_ROLES in quirks:
+        moved = history.images_after_results(request.messages)
+        request = history.alternating(structs.replace(request, messages=moved))
+    system = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    return [*system, *cache.encode(request.messages, partial(_wire, quirks=quirks), model, quirks)]
+
+
+def _wire(messages: Sequence[Message], quirks: frozenset[Quirk]) -> list[Json]:
+    if not (strict := STRICT_ROLES in quirks):
+        messages = history.images_after_results(messages)
     wire: list[Json] = []
-    if request.instructions:
-        wire.append({"role": "system", "content": request.instructions})
     for message in messages:
         if message.role == "assistant":
             wire.append(_assistant(message, quirks))

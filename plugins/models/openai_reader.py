@@ -1,5 +1,6 @@
 """Reads a Chat Completions stream, in every dialect we know of."""
 
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -8,9 +9,9 @@ from msgspec import Struct, structs
 from greenroom.actors import ModelReply, ModelStream, Part, Reasoning, Text, ToolCall, Usage
 
 from .calls import read_json, read_struct, tool_call, write_json
-from .endpoint import Reader
 from .failures import Failure, stream_failure
 from .framing import ServerSentEvents
+from .reader import Reader
 
 
 class _Function(Struct, gc=False):
@@ -75,6 +76,7 @@ class _Chunk(Struct, gc=False):
     """In place of `choices`, the text of an error that has no wrapper."""
 
 
+_STREAMED_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _CHUNK = msgspec.json.Decoder(_Chunk, strict=False)
 
 
@@ -82,28 +84,43 @@ class _Call(Struct):
     index: int | None
     id: str | int | None
     name: str = ""
-    arguments: list[str] = []
+    arguments: bytearray = bytearray()
     provider_data: dict[str, Any] = {}
 
     def is_complete(self) -> bool:
-        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
+        if not self.arguments[-64:].rstrip().endswith(b"}"):
             return False
         try:
-            read_json("".join(self.arguments))
+            read_json(self.arguments.decode())
         except ValueError:
             return False
         return True
 
 
+class _Detail(Struct):
+    """OpenRouter streams a signed block in pieces, and takes it back only whole."""
+
+    fields: dict[str, Any]
+    streamed: str | None
+    """The field that comes in pieces."""
+    text: bytearray = bytearray()
+
+    def whole(self) -> dict[str, Any]:
+        if self.streamed and self.text:
+            return self.fields | {self.streamed: self.text.decode()}
+        return self.fields
+
+
 class OpenAIReader(Reader):
-    def __init__(self, stream: ModelStream) -> None:
-        self.framing = ServerSentEvents()
-        self._stream = stream
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+    def __init__(self, stream: ModelStream, max_bytes: int) -> None:
+        super().__init__(stream, ServerSentEvents(), max_bytes)
+        self._text = bytearray()
+        self._reasoning = bytearray()
         self._reasoning_field = ""
-        self._details: list[dict[str, Any]] = []
+        self._details: list[_Detail] = []
         self._calls: list[_Call] = []
+        self._latest: dict[tuple[int | None, str | int | None], _Call] = {}
+        """The last call with an index and an id, where None stands for any."""
         self._finish_reason: str | None = None
 
     def take(self, payload: bytes) -> bool:
@@ -127,74 +144,67 @@ class OpenAIReader(Reader):
         return delta is not None and self._take_delta(delta)
 
     def _take_delta(self, delta: _Delta) -> bool:
-        if delta.reasoning_content:
-            self._add_reasoning(delta.reasoning_content, "reasoning_content")
-        elif delta.reasoning:
-            self._add_reasoning(delta.reasoning, "reasoning")
-        for detail in delta.reasoning_details or ():
-            self._add_detail(detail)
+        if thought := delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._add_thought(delta.reasoning_content or delta.reasoning or "", field)
+            for detail in delta.reasoning_details or ():
+                self._add_detail(detail)
         content = delta.content or delta.refusal
-        if isinstance(content, str):
-            self._add_text(content)
-        elif content:
+        if type(content) is str and content:
+            self._add_text(content, self._text)
+        elif type(content) is list:
             for piece in content:
-                self._add_text(piece.text or piece.refusal or "")
+                if text := piece.text or piece.refusal:
+                    self._add_text(text, self._text)
                 if isinstance(thinking := piece.thinking, list):
                     thinking = "".join(inner.text or "" for inner in thinking)
-                self._add_reasoning(thinking or "", "content")
-        for call in delta.tool_calls or ():
-            self._add_to_call(call)
-        thought = delta.reasoning_content or delta.reasoning or delta.reasoning_details
+                self._add_thought(thinking or "", "content")
+        if delta.tool_calls:
+            for call in delta.tool_calls:
+                self._add_to_call(call)
         return bool(content or delta.tool_calls or thought)
 
-    def _add_text(self, text: str) -> None:
-        if text:
-            self._text.append(text)
-            self._stream.text(text)
-
-    def _add_reasoning(self, text: str, field: str) -> None:
+    def _add_thought(self, text: str, field: str) -> None:
         if text:
             self._reasoning_field = field
-            self._reasoning.append(text)
-            self._stream.reasoning(text)
+            self._add_text(text, self._reasoning, is_reasoning=True)
 
-    def _add_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a signed block in pieces, and takes it back only whole."""
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            str(detail.get("type"))
-        )
-        last = self._details[-1] if self._details else {}
-        if field and all(last.get(key) == detail.get(key) for key in ("type", "index")):
-            joined = f"{last.get(field) or ''}{detail.get(field) or ''}"
-            last |= {key: value for key, value in detail.items() if value} | {field: joined}
-        else:
-            self._details.append(detail)
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        field = _STREAMED_FIELDS.get(str(piece.get("type")))
+        last = self._details[-1].fields if self._details else {}
+        if not field or any(last.get(key) != piece.get(key) for key in ("type", "index")):
+            self._details.append(_Detail(piece, field))
+            self._count_part(piece)
+        elif new := {k: v for k, v in piece.items() if v and k != field and v != last.get(k)}:
+            last |= new
+            self._count_part(new)
+        if field:
+            self._keep(str(piece.get(field) or ""), self._details[-1].text)
 
     def _add_to_call(self, delta: _CallDelta) -> None:
         function = delta.function or _Function()
         call = self._continued_by(delta, function)
         if call is None:
             self._calls.append(call := _Call(delta.index, delta.id))
+            self._latest |= dict.fromkeys(product((call.index, None), (call.id, None)), call)
+            self._count_part(delta.id)
         if function.name and function.name != call.name:
             call.name += function.name
-        if delta.extra_content:
+            self._size += len(call.name)  # all of it, since adding to it copies it
+        if delta.extra_content and delta.extra_content != call.provider_data.get("extra_content"):
             call.provider_data = {"extra_content": delta.extra_content}
+            self._count_part(delta.extra_content)
         if isinstance(arguments := function.arguments, str):
-            call.arguments += filter(None, [arguments])
+            self._keep(arguments, call.arguments)
         elif arguments not in (None, {}):
-            call.arguments.append(write_json(arguments).decode())
+            self._keep(write_json(arguments).decode(), call.arguments)
 
     def _continued_by(self, delta: _CallDelta, function: _Function) -> _Call | None:
         """The call that this delta adds to, or None if it opens one.
 
         Servers leave out or repeat any of the index, the id and the name, so none decides alone.
         """
-        fitting = (
-            call
-            for call in reversed(self._calls)
-            if delta.index in (None, call.index) and (not delta.id or delta.id == call.id)
-        )
-        call = next(fitting, None)
+        call = self._latest.get((delta.index, delta.id or None))
         if call is None:
             return None if delta.id or function.name or not self._calls else self._calls[-1]
         if function.name and call.name not in ("", function.name):
@@ -212,12 +222,13 @@ class OpenAIReader(Reader):
         truncated = reason in ("length", "model_length")
         parts: list[Part] = []
         if self._reasoning or self._details:
-            replay = (
-                {"details": self._details} if self._details else {"field": self._reasoning_field}
+            details = [detail.whole() for detail in self._details]
+            replay: dict[str, Any] = (
+                {"details": details} if details else {"field": self._reasoning_field}
             )
-            parts.append(Reasoning("".join(self._reasoning), dict(replay)))
+            parts.append(Reasoning(self._reasoning.decode(), replay))
         if self._text:
-            parts.append(Text("".join(self._text)))
+            parts.append(Text(self._text.decode()))
         parts += [
             _finished_call(call, truncated and call is self._calls[-1]) for call in self._calls
         ]
@@ -225,7 +236,7 @@ class OpenAIReader(Reader):
 
 
 def _finished_call(call: _Call, cut_off: bool) -> ToolCall:
-    whole = tool_call(call.name, "".join(call.arguments), cut_off=cut_off)
+    whole = tool_call(call.name, call.arguments.decode(), cut_off=cut_off)
     return structs.replace(whole, provider_data=call.provider_data)
 
 

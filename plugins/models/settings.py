@@ -29,6 +29,10 @@ class ProviderSettings:
     connect_timeout: float = 10.0
     stall_timeout: float = 300.0
     """How long an attempt may go without content. Pings are not content."""
+    max_batch_delay: float = 0.02
+    """With many streams open, the longest that a chunk waits to be read with others. 0 is never."""
+    max_reply_bytes: int = 64 << 20
+    """The most that one reply may hold: its text, reasoning and calls together."""
     context_window: int | None = None
     prompted_tools: bool | Collection[str] = False
     """Call tools through the prompt, with all models or with those named."""
@@ -38,10 +42,11 @@ class ProviderSettings:
             raise InvalidArgument(f"provider name {self.name!r} must be one word, without ':'")
         if isinstance(self.prompted_tools, str):
             self.prompted_tools = [self.prompted_tools]
-        for setting in ("retries", "retry_delay", "max_retry_delay"):
+        for setting in ("retries", "retry_delay", "max_retry_delay", "max_batch_delay"):
             if not getattr(self, setting) >= 0:
                 raise InvalidArgument(f"provider {self.name!r}: {setting} must be 0 or more")
-        for setting in ("max_concurrent", "connect_timeout", "stall_timeout", "context_window"):
+        sizes = ("max_concurrent", "max_reply_bytes", "context_window")
+        for setting in (*sizes, "connect_timeout", "stall_timeout"):
             if (value := getattr(self, setting)) is not None and not value > 0:
                 raise InvalidArgument(f"provider {self.name!r}: {setting} must be more than 0")
 

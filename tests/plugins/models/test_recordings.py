@@ -159,13 +159,12 @@ def read(model, pieces):
     stream = Recorder()
     reader = model.reader(stream)
     try:
-        for payload in [p for piece in pieces for p in reader.framing.feed(piece)]:
-            reader.take(payload)
-        for payload in reader.framing.end():
-            reader.take(payload)
-        return reader.reply(), vars(stream)
+        for piece in [*filter(None, pieces), b""]:
+            reader.feed(piece)
+        outcome = reader.reply()
     except Failure as failure:
-        return str(failure), vars(stream)
+        outcome = str(failure)
+    return outcome, "".join(stream.deltas), "".join(stream.thoughts), stream.last_usage
 
 
 @pytest.mark.parametrize("name", STREAMS)
@@ -184,10 +183,10 @@ async def test_chunk_boundaries_and_line_ends_change_nothing(connect, name):
 async def test_a_stream_cut_at_any_byte_gives_the_whole_answer_or_none(connect, name):
     model, _ = await connect(kind_of(name))
     body = recording(name)
-    whole, _ = read(model, [body])
+    whole, *_ = read(model, [body])
     for end in range(len(body)):
         try:
-            outcome, _ = read(model, [body[:end]])
+            outcome, *_ = read(model, [body[:end]])
         except ValueError:
             continue
         assert outcome in (whole, "the stream stopped before the answer was whole")
