@@ -8,9 +8,11 @@ from math import inf
 from msgspec.structs import replace
 
 from greenroom.bus import GAP, Event
+from greenroom.bus.subscriptions import LiveSubscription
 from greenroom.kernel import SessionNotFound
 from greenroom.kernel.journal import DELETED, Query
 
+from ..rules.listing import Listing
 from ..session.store import Store
 from ..session.waiters import POLL_SECONDS, is_under_way
 from ..values import events as ev
@@ -32,15 +34,10 @@ async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGene
     row = await store.listing(session_id)
     while True:
         async with ports.mail.watch(session_id) as (live, text_so_far):
-            while page := await store.journal_of(session_id).read(session_id, after=position.after):
-                await asyncio.sleep(0)  # whatever the read saw has now been published
-                await store.require_same(row)
-                earlier = [e for e in page if (e.seq or 0) < (live.first_seq or inf)]
-                for event in earlier:
+            async with aclosing(_stored_events(store, row, position.after, live)) as stored:
+                async for event in stored:
                     position.advance(event)
                     yield event
-                if len(earlier) < len(page):
-                    break
             if live.first_seq is None:
                 await store.require_same(row)
             if ports.settings.read_only:
@@ -49,6 +46,7 @@ async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGene
             for event in await _requests_below(store, session_id) + text_so_far:
                 position.advance(event)
                 yield event
+            del text_so_far  # a stream can stay open for days
             async for event in live:
                 skips = (event.seq or 0) > position.after + 1  # a delete has cut the reading short
                 if event.topic == GAP or (skips and event.topic != DELETED):
@@ -89,6 +87,21 @@ async def turn_events(ports: Ports, session_id: str, turn_id: str) -> AsyncGener
             yield event
             if kind is TurnResult:
                 return
+
+
+async def _stored_events(
+    store: Store, row: Listing, after: int, live: LiveSubscription
+) -> AsyncGenerator[Event, None]:
+    """The events from the journal, up to the first that `live` has."""
+    while page := await store.journal_of(row.id).read(row.id, after=after):
+        await asyncio.sleep(0)  # whatever the read saw has now been published
+        await store.require_same(row)
+        earlier = [event for event in page if (event.seq or 0) < (live.first_seq or inf)]
+        for event in earlier:
+            yield event
+        if len(earlier) < len(page):
+            return
+        after = page[-1].seq or after
 
 
 async def _requests_below(store: Store, session_id: str) -> list[Event]:

@@ -1,10 +1,12 @@
 """Replies that come in pieces: server-sent events, and an export's text.
 
 Each is read only as fast as its client takes it. A client that falls behind therefore holds
-its socket's buffer, a short backlog and one bounded subscription, and nothing waits for it.
+its socket's buffer, one bounded subscription and two backlogs, the one being written and the next.
+A backlog ends with the event that fills it. Nothing waits for such a client.
 """
 
 import asyncio
+import io
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -18,6 +20,7 @@ from greenroom.client import Batches, wire
 Chunks = AsyncGenerator[bytes, None]
 
 _BACKLOG_BYTES = 64 * 1024
+_WRITE_BYTES = 256 * 1024
 
 
 async def write_events(
@@ -49,35 +52,48 @@ def _frame(event: Event) -> bytes:
     return b"event: %b\n%bdata: %b\n\n" % (event.topic.encode(), place, wire.write_event(event))
 
 
-async def _joined(chunks: Chunks) -> Chunks:
+async def _joined(chunks: Chunks, heartbeat: bytes) -> Chunks:
     """The chunks that are ready together, as one; so at most one for each round of the loop.
 
     Neither a backlog nor a fast socket ever suspends. A write for each chunk would hold the loop,
     and go on into a broken socket before the server could hear of the break.
     """
-    backlog, filled, emptied = bytearray(), asyncio.Event(), asyncio.Event()
+    backlog, filled, emptied = io.BytesIO(), asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    beating: asyncio.TimerHandle
 
     async def read() -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
-                backlog.extend(chunk)
+                backlog.write(chunk)
+                del chunk  # or a stalled client would hold one more copy
                 filled.set()
-                if len(backlog) >= _BACKLOG_BYTES:
+                if backlog.tell() >= _BACKLOG_BYTES:
                     emptied.clear()
                     await emptied.wait()
 
+    def beat() -> None:
+        nonlocal beating
+        beating = loop.call_later(wire.HEARTBEAT_SECONDS, beat)
+        if not backlog.tell():
+            backlog.write(heartbeat)
+            filled.set()
+
+    beating = loop.call_later(wire.HEARTBEAT_SECONDS, beat)
     reading = asyncio.create_task(read())
     reading.add_done_callback(lambda _: filled.set())
     try:
-        while backlog or not reading.done():
+        while backlog.tell() or not reading.done():
             await filled.wait()
-            piece = bytes(backlog)
-            backlog.clear()
+            ready, backlog = backlog.getvalue(), io.BytesIO()
             filled.clear()
             emptied.set()
-            if piece:
-                yield piece
+            # A server copies what it is given, and waits for the client only between two writes.
+            for start in range(0, len(ready), _WRITE_BYTES):
+                yield ready[start : start + _WRITE_BYTES]
+            del ready
     finally:
+        beating.cancel()
         reading.cancel()
         await asyncio.wait([reading])
         if not reading.cancelled():
@@ -93,7 +109,7 @@ async def _respond(
         await send({"type": "http.response.body", "body": data, "more_body": more})
 
     async def write_all() -> None:
-        async with aclosing(_joined(chunks)) as pieces:
+        async with aclosing(_joined(chunks, heartbeat)) as pieces:
             async for piece in pieces:
                 await write(piece)
 
@@ -109,13 +125,7 @@ async def _respond(
     writing = asyncio.create_task(write_all())
     tasks = (writing, asyncio.create_task(departure()))
     try:
-        while True:
-            done, _ = await asyncio.wait(
-                tasks, timeout=wire.HEARTBEAT_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-            if done:
-                break
-            await write(heartbeat)
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()

@@ -30,16 +30,14 @@ class Body:
 
     def __init__(self, fields: dict[str, Any]) -> None:
         messages = fields.get("messages")
-        if not (isinstance(messages, list) and Encoded in map(type, messages)):
+        if not (messages and isinstance(messages, list)):
             self._pieces = [write_json(fields)]
             return
-        opening = b'{"messages":['
-        self._pieces = [opening]
+        others = {name: value for name, value in fields.items() if name != "messages"}
+        self._pieces = [write_json(others | {"messages": []}).removesuffix(b"]}")]
         for is_encoded, run in groupby(messages, lambda each: type(each) is Encoded):
             self._pieces += [each.json for each in (run if is_encoded else [Encoded.of(run)])]
-        others = {name: value for name, value in fields.items() if name != "messages"}
-        closing = write_json({"messages": []} | others).removeprefix(opening)
-        self._pieces[-1:] = self._pieces[-1].removesuffix(b","), closing
+        self._pieces[-1:] = self._pieces[-1].removesuffix(b","), b"]}"
 
     def __len__(self) -> int:
         return sum(map(len, self._pieces))

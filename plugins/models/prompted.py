@@ -63,15 +63,15 @@ class _CallHider:
 
     def __init__(self, stream: ModelStream) -> None:
         self._stream = stream
-        self._shown: list[str] = []
-        self._held: list[str] = []
+        self._shown = bytearray()  # a list of small pieces would take many times their size
+        self._held = bytearray()
         self._calling = False
 
     def text(self, delta: str) -> None:
-        self._held.append(delta)
-        if self._calling:
+        self._held += delta.encode()
+        if self._calling or delta.isspace():
             return
-        text = "".join(self._held)
+        text = self._held.decode()
         end = text.find(_OPEN)
         self._calling = end >= 0
         if not self._calling:
@@ -80,7 +80,7 @@ class _CallHider:
                 end = len(text)
         safe = text[:end].rstrip()
         self._show(safe)
-        self._held = [text[len(safe) :]]
+        self._held = bytearray(text[len(safe) :].encode())
 
     def reasoning(self, delta: str) -> None:
         self._stream.reasoning(delta)
@@ -89,17 +89,17 @@ class _CallHider:
         self._stream.usage(usage)
 
     def reset(self) -> None:
-        self._shown, self._held, self._calling = [], [], False
+        self._shown, self._held, self._calling = bytearray(), bytearray(), False
         self._stream.reset()
 
     def finish(self) -> list[Part]:
-        text, calls = _split("".join(self._held))
+        text, calls = _split(self._held.decode())
         self._show(text)
-        return [Text("".join(self._shown)), *calls] if self._shown else [*calls]
+        return [Text(self._shown.decode()), *calls] if self._shown else [*calls]
 
     def _show(self, text: str) -> None:
         if text:
-            self._shown.append(text)
+            self._shown += text.encode()
             self._stream.text(text)
 
 

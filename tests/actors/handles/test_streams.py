@@ -1,4 +1,5 @@
 import asyncio
+import tracemalloc
 from contextlib import aclosing
 from datetime import timedelta
 
@@ -132,3 +133,52 @@ async def test_what_a_model_gives_never_makes_a_record_that_cannot_be_read(host,
 
     assert "cannot be stored" in (await say(await host.session(model=Careless()))).error
     assert len(await (await host.restart()).messages()) == 1
+
+
+@pytest.mark.parametrize("stored_first", [True, False], ids=["shown", "waiting for the disk"])
+async def test_an_answer_in_small_pieces_takes_memory_by_its_bytes(host, stored_first):
+    count, gate, held = 3000, Gate(), []
+
+    class Stutterer(Model):
+        name = "test:stutterer"
+
+        async def generate(self, request, stream):
+            if stored_first:
+                await gate.run(None, None)
+            tracemalloc.start()
+            for number in range(count):
+                stream.text(f"{number % 100:02}")
+            held.append(tracemalloc.get_traced_memory()[0])
+            tracemalloc.stop()
+            await end.run(None, None)
+            return ModelReply([Text("done")])
+
+    end = Gate()
+    turn = await (await host.session(model=Stutterer())).send("go")
+    gate.open()
+    await end.reached()
+
+    async def go_on():
+        end.open()
+
+    text, _ = await shown(turn.events(), go_on)
+    assert text == "".join(f"{number % 100:02}" for number in range(count))
+    assert held[0] < 40 * count
+
+
+async def test_an_open_stream_does_not_hold_what_it_has_replayed(host):
+    session = await host.session()
+    for _ in range(20):
+        await session.record("note", {str(key): key for key in range(300)})
+    await session.record("last", None)
+    tracemalloc.start()
+    try:
+        async with aclosing(session.events()) as events:
+            while (await anext(events)).topic != "last":
+                pass
+            replayed = tracemalloc.get_traced_memory()[0]
+            await session.record("live", None)
+            await anext(events)
+            assert tracemalloc.get_traced_memory()[0] < replayed / 4
+    finally:
+        tracemalloc.stop()

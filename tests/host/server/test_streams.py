@@ -1,9 +1,11 @@
 import asyncio
 import socket
+import tracemalloc
 from contextlib import aclosing
 
 import aiohttp
 
+from greenroom.bus.sse import EventParser
 from greenroom.client import wire
 from tests.host.client.conformance import halted
 from tests.host.server.rig import AUTH, frames, served
@@ -135,3 +137,24 @@ async def test_an_id_from_an_earlier_session_of_that_name_is_refused(http, runti
         assert current.status == 200
     stale = await http.get("/v1/sessions/s/events", headers={"Last-Event-ID": "2"})
     assert stale.status == 400 and "ends at 1" in (await stale.json())["message"]
+
+
+async def test_a_stalled_client_holds_few_copies_of_a_large_event_and_gets_it_whole(
+    http, runtime, monkeypatch
+):
+    monkeypatch.setattr(wire, "HEARTBEAT_SECONDS", 0.001)  # none may land inside an event
+    text = "x" * 6_000_000
+    async with http.get("/v1/events?topic=load") as stalled:
+        tracemalloc.start()
+        try:
+            for _ in range(4):
+                await runtime.bus.publish("load", text)
+                await (await http.get("/healthz")).read()
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+        parser, events = EventParser(), []
+        while len(events) < 4:
+            events += parser.feed_data(await stalled.content.readany())
+    assert held < 3 * len(text)
+    assert all(wire.read_event(data).data == text for data in events)

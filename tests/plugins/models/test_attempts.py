@@ -362,6 +362,8 @@ async def test_a_hosted_provider_without_a_key_names_the_variable_and_sends_noth
     [
         ({"name": "a:b"}, "m", "one word"),
         ({"max_concurrent": 0}, "m", "max_concurrent"),
+        ({"max_reply_bytes": 0}, "m", "max_reply_bytes"),
+        ({"max_batch_delay": -1}, "m", "max_batch_delay"),
         ({"retries": -1}, "m", "retries"),
         ({"base_url": "localhost:8000/hunter2"}, "m", "base URL"),
         ({"api_key": "hunter2\nX: y"}, "m", "HTTP forbids"),
