@@ -17,9 +17,10 @@ class PartialAnswer:
         self.add(first)
 
     def add(self, event: Event) -> None:
-        self._last = event
-        self._text += event.data.text.encode()
-        self._reasoning += event.data.reasoning.encode()
+        self._last, delta = event, event.data
+        self._text += delta.text.encode()
+        if delta.reasoning:
+            self._reasoning += delta.reasoning.encode()
 
     def as_event(self) -> Event:
         return ev.live(self._last, ev.Delta(self._text.decode(), self._reasoning.decode()))

@@ -62,9 +62,12 @@ class Meter:
             self.show(ev.Delta(reasoning=self._keep(delta, self._reasoning)))
 
     def _keep(self, delta: str, kept: bytearray) -> str:
-        self._size += len(delta)
-        encoded = (delta := well_formed(delta)).encode()
-        if max(self._size, len(kept) + len(encoded)) > self._agents.limits.message_bytes:
+        try:
+            encoded = delta.encode()
+        except UnicodeEncodeError:
+            encoded = (delta := well_formed(delta)).encode()
+        self._size += len(encoded)
+        if self._size > self._agents.limits.message_bytes:
             raise ModelError("the model's answer is longer than the limit for a message")
         kept += encoded
         return delta
