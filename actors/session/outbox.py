@@ -128,16 +128,17 @@ class Outbox:
                 self._fail(commit, error)
             else:
                 for item in commit.items:
-                    if isinstance(item, tuple):
-                        _answer(*item)
-                    elif isinstance(item, PartialAnswer):
-                        publisher.publish_live(item.as_event())
-                    elif item.seq is None:
-                        publisher.publish_live(item)
-                    else:
+                    if isinstance(item, Event):
+                        if item.seq is None:
+                            publisher.publish_live(item)
+                            continue
                         if self._deltas_lost and isinstance(item.data, Message):
                             self._reset_deltas(item)
                         publisher.publish(item, self._ancestors)
+                    elif isinstance(item, tuple):
+                        _answer(*item)
+                    else:
+                        publisher.publish_live(item.as_event())
             del commits[0]
             self.pending -= len(commit.events)
 
