@@ -34,11 +34,11 @@ from ..values.messages import (
     estimate_tokens,
 )
 from ..values.options import NO_OPTIONS, Budget
-from .answers import AnswerScreen, text_of
 from .job import Job
 from .meter import Meter, parts_of, storable
 from .requesting import Requester
 from .run_log import StoredLog
+from .screening import AnswerScreen, text_of
 
 log = Log("greenroom.session")
 
