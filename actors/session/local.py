@@ -114,7 +114,7 @@ class LocalSessions:
     @asynccontextmanager
     async def watch(self, session_id: str) -> AsyncIterator[Watch]:
         async with self._bus.watch(session_id) as live:
-            yield live, self.publisher.deltas.get(session_id, [])
+            yield live, self.publisher.text_so_far(session_id)
 
     async def delete(self, session_id: str) -> None:
         evictions: list[asyncio.Task[None]] = []

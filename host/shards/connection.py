@@ -106,4 +106,4 @@ class Connection:
         handlers = self._handlers
         await handlers.require(session_id)
         self._cancels[tap] = handlers.bus.tap_session(session_id, partial(self._offer, tap))
-        return handlers.local.publisher.deltas.get(session_id, [])
+        return handlers.local.publisher.text_so_far(session_id)

@@ -28,10 +28,11 @@ from greenroom.bus import Log
 from greenroom.bus.retry import backoff
 
 from . import history, prices
-from .calls import write_json
-from .endpoint import Endpoint, Reader
+from .body import Body
+from .endpoint import Endpoint
 from .failures import Failure
 from .prompted import ask_with_prompted_tools
+from .reader import Reader
 
 log = Log("greenroom.models")
 
@@ -80,7 +81,9 @@ class RemoteModel(Model):
     def reader(self, stream: ModelStream) -> Reader: ...
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
-        request = structs.replace(request, messages=history.seen_by(self.name, request.messages))
+        known = self._endpoint.histories.known(request.messages, self.name)
+        seen = history.seen_by(self.name, request.messages, known)
+        request = structs.replace(request, messages=seen)
         self._price_entry.start()
         if self._prompted:
             reply = await ask_with_prompted_tools(self._ask, request, stream)
@@ -127,20 +130,20 @@ class RemoteModel(Model):
             else:
                 await asyncio.sleep(wait)
 
-    def _encode(self, request: ModelRequest, quirks: frozenset[Quirk]) -> bytes:
+    def _encode(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Body:
         if NO_IMAGES in quirks:
             request = structs.replace(request, messages=history.without_images(request.messages))
         elif NO_EARLIER_IMAGES in quirks:
             *earlier, last = request.messages
             request = structs.replace(request, messages=[*history.without_images(earlier), last])
         try:
-            return write_json(_merged(self.body(request, quirks), request.sampling.extra))
+            return Body(_merged(self.body(request, quirks), request.sampling.extra))
         except TypeError as error:
             raise ModelError(f"{self.name}: the request is not JSON: {error}") from None
 
     def _workaround(
-        self, failure: Failure, request: ModelRequest, quirks: frozenset[Quirk], refused: bytes
-    ) -> tuple[frozenset[Quirk], bytes] | None:
+        self, failure: Failure, request: ModelRequest, quirks: frozenset[Quirk], refused: Body
+    ) -> tuple[frozenset[Quirk], Body] | None:
         if failure.overflow or failure.status not in (400, 422, 500):
             return None
         for quirk in (*self.quirks, NO_EARLIER_IMAGES, NO_IMAGES):
