@@ -132,7 +132,7 @@ async def main(target):
         repair(folder, SessionView())
         async with Runtime(folder, agents=agents(hang), **settings) as runtime:
             await second_run(runtime, hang)
-            shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*-shm"))
+            shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*-shm", "reserve"))
     with tempfile.TemporaryDirectory() as folder, PostgresServer() as server:
         await migrate(shutil.copytree(target, f"{folder}/copy"), server.url)
         dump = subprocess.check_output([programs() / "pg_dump", "--no-owner", server.url])
