@@ -17,6 +17,8 @@ from unicodedata import normalize
 import msgspec
 
 _LONGEST_WORD = 64  # bytes; an index entry has a bounded size, so a longer word becomes a digest
+_SLICE = 100_000
+_GAP = re.compile(r"[\s,.\u3002]")
 _FOLD_ASCII = bytes(
     byte if byte > 127 else ord(chr(byte).lower() if chr(byte).isalnum() else " ")
     for byte in range(256)
@@ -43,7 +45,14 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 def indexed_words(text: str) -> set[bytes]:
     """The terms under which a search finds `text`, in UTF-8. None holds a space or a NUL."""
-    return _words(text, lambda longest: range(1, longest + 1))
+    words, start = set(), 0
+    while start < len(text):  # in slices, so that a thread lets others run between them
+        end = start + _SLICE
+        gap = _GAP.search(text, end, end + _SLICE)
+        end = gap.start() if gap else end + _SLICE
+        words |= _words(text[start:end], lambda longest: range(1, longest + 1))
+        start = end if gap or end >= len(text) else end - 2  # a piece may lie across the cut
+    return words
 
 
 def wanted_words(query: str) -> set[bytes]:

@@ -33,7 +33,7 @@ async def test_a_delete_whose_purge_fails_still_ends_waits_and_is_published(host
     await gate.reached()
     async with host.runtime.bus.subscribe("session.deleted") as deleted:
         with monkeypatch.context() as patch, pytest.raises(JournalError, match="not yet purged"):
-            patch.setattr(Checkpointer, "scrub", fail)
+            patch.setattr(Checkpointer, "purge", fail)
             await host.runtime.sessions.delete("s")
         with pytest.raises(SessionNotFound):
             await turn.result(20)
@@ -44,7 +44,7 @@ async def test_a_session_made_again_during_the_purge_is_not_taken_for_the_old(ho
     purge = Gate()
     await host.session(gate := Gate())
     sessions = host.runtime.sessions
-    monkeypatch.setattr(Checkpointer, "scrub", lambda _: purge.run(None, None))
+    monkeypatch.setattr(Checkpointer, "purge", lambda _: purge.run(None, None))
     async with host.runtime.bus.subscribe("session.*") as events:
         deleting = asyncio.create_task(sessions.delete("s"))
         await purge.reached()

@@ -27,3 +27,9 @@ def test_a_long_word_is_short_in_the_index_and_still_distinct():
     assert one != other
     assert len(one) <= 64
     assert wanted_words("E" * 999) == {one}
+
+
+def test_a_long_text_has_the_same_words_as_its_parts():
+    spaced, unspaced = "alpha beta " * 30_000, "東京" * 100_000
+    assert indexed_words(f"{spaced} omega") == indexed_words("alpha beta omega")
+    assert indexed_words(f"{unspaced}都市") == indexed_words("東京東京都市")
