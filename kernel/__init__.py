@@ -1,7 +1,7 @@
 """Actors, supervision, activation, timers, the journal and plugins. It knows nothing of LLMs."""
 
 from .activation import Activations, VirtualActor
-from .cell import Cell, Environment, LoopActor, Reply, Restarted, answer, ask
+from .cell import Cell, Environment, LoopActor, Reply, Restarted, answer, ask, class_of
 from .errors import (
     ActorFailed,
     Deadlock,
@@ -15,10 +15,12 @@ from .errors import (
     StoreLocked,
 )
 from .limits import Limits, well_formed
+from .on_demand import OnDemand
 from .plugins import Plugin, Registry, Subscriber
 from .policy import Policy, Restart, check_choice
 from .root import Root
 from .supervisor import Child, FindChild, Node, Supervisor
+from .time_limits import TimeLimits
 from .timers import Alarm
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "LoopActor",
     "MailboxFull",
     "Node",
+    "OnDemand",
     "Plugin",
     "PluginError",
     "Policy",
@@ -50,9 +53,11 @@ __all__ = [
     "StoreLocked",
     "Subscriber",
     "Supervisor",
+    "TimeLimits",
     "VirtualActor",
     "answer",
     "ask",
     "check_choice",
+    "class_of",
     "well_formed",
 ]

@@ -21,6 +21,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
 from random import Random
+from types import CoroutineType
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import pykka
@@ -117,6 +118,8 @@ class Cell:
         self.restarts = 0
         self.worker_thread: int | None = None
         """The id of the thread that runs the handlers, for a threading actor."""
+        self.guest_class: type[pykka.ThreadingActor] | None = None
+        """The class of that threading actor. Its ref names the class of its host."""
         self.stopping_children: asyncio.Task[None] | None = None
         """Set by a supervisor's stop hook. This task is not subject to the hook's time limit."""
         self.loop = asyncio.get_running_loop()
@@ -130,6 +133,7 @@ class Cell:
         self._reply: Reply | None = None
         self._scheduled = False
         self._handler: asyncio.Task[None] | None = None
+        self._unbegun: Coroutine[Any, Any, object] | None = None  # the handler, until its task runs
         self._waits_for: tuple[Cell, Reply] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ending: asyncio.Task[None] | None = None
@@ -178,6 +182,16 @@ class Cell:
         self._scheduled = False
         if self._mail:
             self._schedule()
+
+    def begin(self, message: object, reply: Reply) -> None:
+        """Like `post`, from a task, but an idle actor takes the message up at once.
+
+        Unlike `hand`, it notices a deadlock, and the handler sees none of the sender's variables.
+        """
+        self._enqueue(message, reply, False)
+        if self.actor and not (self._scheduled or self._handler):
+            self._scheduled = True
+            self._context.run(self._drain)
 
     def ask(self, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
         """Like `post`, and return a future of the handler's result or error."""
@@ -276,15 +290,15 @@ class Cell:
         except _FAILURES as error:
             self._raised(error, starting)
             return
-        if outcome is not None and inspect.iscoroutine(outcome):
+        if isinstance(outcome, CoroutineType):
             self._handler = self.loop.create_task(self._finish(outcome, starting))
-            self._handler.add_done_callback(lambda _: outcome.close())  # if it never began
+            self._unbegun = outcome
         elif self._reply is not None:
             answer(self.defer(), outcome)
 
     async def _finish(self, outcome: Awaitable[object], starting: bool) -> None:
-        task = asyncio.current_task()
-        _handling.set((self, task))
+        task, self._unbegun = asyncio.current_task(self.loop), None
+        token = _handling.set((self, task))
         try:
             value = await outcome
         except _FAILURES as error:
@@ -295,6 +309,7 @@ class Cell:
             if self._handler is task:
                 self._handler = None
                 answer(self.defer(), value)
+        _handling.reset(token)  # the task and its context would wait for the garbage collector
         self._waits_for = None
         self._schedule()
 
@@ -375,6 +390,9 @@ class Cell:
     ) -> asyncio.Task[None]:
         tasks = [task for task in (*self._tasks, self._handler) if task]
         self.actor = self._handler = self.stopping_children = None
+        if self._unbegun:
+            self._unbegun.close()
+            self._unbegun = None
         actor.on_cut_off()
         self._tasks.clear()
         for task in tasks:
@@ -427,6 +445,12 @@ class Cell:
             answer(reply, error=None if isinstance(message, bridge.Stop) else error)
         if unread:
             log.warning("actor stopped with unread mail", actor=self.name, unread=unread)
+
+
+def class_of(ref: pykka.ActorRef[Any]) -> type[Any]:
+    """The class of the actor that handles a ref's messages."""
+    inbox = ref.actor_inbox
+    return (inbox.guest_class if isinstance(inbox, Cell) else None) or ref.actor_class
 
 
 async def ask(ref: pykka.ActorRef[Any], message: object, timeout: float | None = None) -> Any:

@@ -8,14 +8,16 @@ stops all of them.
 import asyncio
 import threading
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pykka
+from msgspec import Struct
 from pykka._envelope import Envelope
-from pykka.messages import _ActorStop
+from pykka.messages import ProxyCall, _ActorStop
 
 from .errors import ActorFailed, Deadlock
 
@@ -105,6 +107,12 @@ else:
     _Actor = pykka.Actor
 
 
+class Apply(Struct, frozen=True):
+    """Makes a loop actor answer with `await function(actor)`, in a task of its own."""
+
+    function: Callable[[Any], Coroutine[Any, Any, object]]
+
+
 class CellActor(_Actor):
     """Pykka's hooks for a new type of actor, filled in for actors that live in a cell."""
 
@@ -125,7 +133,21 @@ class CellActor(_Actor):
         """Handle one message as pykka would: a proxy call, or else by `on_receive`."""
         if isinstance(message, tuple):
             return self._handle_receive(message)
-        return self.on_receive(message)
+        return message.function(self) if type(message) is Apply else self.on_receive(message)
+
+
+def _apply(actor: object, function: Callable[[Any], T]) -> T:
+    return copy_context().run(function, actor)
+
+
+def apply_on_thread(ref: pykka.ActorRef[Any], function: Callable[[Any], object]) -> object:
+    """A message that makes a threading actor answer with `function(actor)`.
+
+    The context variables that the function sets are gone by the next message.
+    """
+    if isinstance(actor := ref._actor_weakref(), pykka.ThreadingActor):
+        vars(actor).setdefault("_apply", partial(_apply, actor))  # pykka started it, and not we
+    return ProxyCall(("_apply",), (function,), {})
 
 
 def reuse_ref(ref: pykka.ActorRef[Any], actor: Any) -> None:
@@ -182,6 +204,7 @@ def start_thread(actor: pykka.ThreadingActor, on_end: Callable[[Exception | None
         on_stop=contained(actor.on_stop),
         on_failure=contained(actor.on_failure),
         _handle_failure=note_failure,
+        _apply=partial(_apply, actor),
     )
     thread = threading.Thread(target=run, name=type(actor).__name__, daemon=True)
     thread.start()

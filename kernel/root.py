@@ -1,6 +1,6 @@
 """The top of a supervision tree, where escalation ends."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import pykka
 
@@ -9,6 +9,8 @@ from greenroom.bus import RuntimeStopped
 from .cell import Cell, Environment
 from .policy import Policy
 from .supervisor import Child, Node, Supervisor
+
+S = TypeVar("S", bound=Supervisor)
 
 
 class _Guardian(Supervisor):
@@ -34,12 +36,10 @@ class Root:
         await started
         return cls(cell)
 
-    async def group(
-        self, name: str, policy: Policy, kind: type[Supervisor] = Supervisor
-    ) -> Supervisor:
+    async def group(self, name: str, policy: Policy, kind: type[S] = Supervisor) -> S:  # type: ignore[assignment]
         """Start a supervisor with no children yet. Raises `RuntimeStopped` after `stop`."""
         branch = Child(kind, ((), policy), name=name, restart="temporary")
-        return _supervisor_in(await _supervisor_in(self._cell).adopt(branch))
+        return cast(S, _supervisor_in(await _supervisor_in(self._cell).adopt(branch)))
 
     async def spawn(self, child: Child, policy: Policy) -> pykka.ActorRef[Any]:
         """Start an actor under a supervisor of its own, and return its ref.

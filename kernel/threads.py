@@ -35,6 +35,7 @@ class ThreadHost(LoopActor):
                 cell.loop.call_soon_threadsafe(self._guest_ended, error)
 
         bridge.bind_ref(self.actor_ref, guest)
+        cell.guest_class = type(guest)
         # Answered once the guest's own on_start is over.
         ready = bridge.ask_thread(self._guest_ref, ProxyGetAttr(("actor_urn",)))
         cell.worker_thread = bridge.start_thread(guest, on_end)

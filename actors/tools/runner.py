@@ -19,8 +19,8 @@ from ..values.errors import ToolError
 from .functions import Raised
 
 # A model can make a tool fail at will, and that must not take the tool away from other sessions.
-_NEVER_GIVE_UP = Policy(max_restarts=None, max_backoff=1.0)
-_GRACE_SECONDS = 1.0  # for a timed-out call to honour its cancellation
+NEVER_GIVE_UP = Policy(max_restarts=None, max_backoff=1.0)
+GRACE_SECONDS = 1.0  # for a timed-out call to honour its cancellation
 
 
 class Invoke(Struct, frozen=True):
@@ -64,7 +64,7 @@ class ToolActor(Supervisor):
     """Runs each call in a task of its own, so that none waits for another."""
 
     def __init__(self) -> None:
-        super().__init__((), _NEVER_GIVE_UP)
+        super().__init__((), NEVER_GIVE_UP)
         self._idle: list[Cell] = []
 
     def on_receive(self, message: object) -> Any:
@@ -146,7 +146,7 @@ class _Call:
     def _time_out(self) -> None:
         self._timed_out = True
         self.abandon()
-        grace = _GRACE_SECONDS if self._invoke.tool.interruptible else 0
+        grace = GRACE_SECONDS if self._invoke.tool.interruptible else 0
         self._timer = asyncio.get_running_loop().call_later(
             grace, answer, self._outcome, TimedOut(stopped=False)
         )

@@ -1,7 +1,7 @@
 """What a shard does for callers, on the sessions that are its own. Nothing here is forwarded."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,8 @@ from .directory import Directory
 class Handlers:
     report: Callable[[], Any]
     """Gives what a front end shows of this shard: its awake count, tree and commit times."""
+    call_actor: Callable[..., Awaitable[bytes]]
+    """Calls a user's actor that lives here."""
 
     def __init__(self, directory: Directory, local: LocalSessions, bus: ShardBus) -> None:
         self._directory = directory

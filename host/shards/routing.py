@@ -32,6 +32,7 @@ from ..runtime import Runtime
 from .bus import ShardBus
 from .directory import Directory
 from .handlers import Handlers
+from .instances import RoutedInstances
 from .link import persist
 from .wire import ShardUnavailable
 
@@ -41,6 +42,12 @@ class RoutedRuntime(Runtime):
 
     bus: ShardBus
     _directory: Directory
+
+    def __init__(self, store: Journal[Listing], **options: Any) -> None:
+        super().__init__(store, **options)
+        routed = RoutedInstances(self._directory, self._instances, self._ports)
+        self._instances.route, self._handlers.call_actor = routed.route, routed.serve
+        self._instances.delete_session = self._ports.mail.delete
 
     def _route(self, local: LocalSessions) -> tuple[Store, Mail]:
         directory, own = self._directory, local.store

@@ -1,11 +1,14 @@
 """The application that the simulation runs: a model, tools and hooks that say what they do."""
 
+from msgspec import Struct
+
 from greenroom import (
     Agent,
     Budget,
     Context,
     ContextOverflow,
     Deny,
+    DurableActor,
     Hook,
     Model,
     ModelError,
@@ -15,6 +18,7 @@ from greenroom import (
     ToolOutput,
     Usage,
     tool,
+    tool_actor,
 )
 from greenroom.actors import ModelReply, Text
 from greenroom.actors.tools.runner import calling
@@ -64,6 +68,35 @@ async def look(what: str, context: Context) -> ToolOutput:
 async def plan(what: str, context: Context) -> ToolOutput:
     """Changes its own session."""
     return await work("plan", what, context)
+
+
+class Words(Struct):
+    words: list[str] = []
+
+
+@tool_actor(scope="session")
+class Cart(DurableActor):
+    state: Words
+
+    @tool(timeout=0.1)
+    async def keep(self, what: str, context: Context) -> ToolOutput:
+        """Changes its session's actor, and is sometimes too slow."""
+        self.state.words.append(what)
+        return await work("keep", what, context)
+
+
+class Ledger(DurableActor):
+    state: Words
+
+    async def enter(self, life, word):
+        self.state.words.append(word)
+        await life.pause()
+        if life.random.random() < 0.1:
+            raise ValueError(word)
+        return self.state.words
+
+    def read(self):
+        return self.state.words
 
 
 def is_paired(messages):
@@ -131,7 +164,7 @@ def agents(life):
     on = life.features.__contains__
     tools = [pay, look]
     if not life.rolled_back:
-        tools += [plan] * on("records") + [refund] * on("approvals")
+        tools += [plan] * on("records") + [refund] * on("approvals") + [Cart] * on("actors")
     plain = [pay, look, *[refund] * on("approvals")]
     errands = [flows.errand(plain)] * on("durable tools")
     tools += [] if life.rolled_back else errands
@@ -146,7 +179,7 @@ def agents(life):
         **shared,
     )
     below = [junior] * on("sub-agents")
-    flow = flows.flows(plain + errands, below, shared["approval_timeout"])
+    flow = flows.flows(plain + errands, below, shared["approval_timeout"], [Cart] * on("actors"))
     return [lead, flow, guest(life, shared["approval_timeout"])]
 
 

@@ -28,7 +28,7 @@ from greenroom import (
     Usage,
 )
 from greenroom.testing import crash
-from tests.simulation.cast import is_paired
+from tests.simulation.cast import Ledger, is_paired
 
 REFUSALS = (SessionArchived, SessionBusy, SessionClosed, SessionNotFound, SessionQuarantined)
 OPTIONS = [
@@ -56,6 +56,7 @@ class Client:
             "workflows": [self.reply, self.signal] * 2,
             "durable tools": [self.reply, self.signal],
             "schedules": [self.schedule],
+            "actors": [self.enter] * 2,
             "records": [self.change] * 2,
             "archive": [self.archive, self.release],
             "closing": [self.close, self.release],
@@ -222,6 +223,20 @@ class Client:
         for _ in range(self.random.choice([1, 1, 4])):
             self.record.note("crashing", session=session.id)
             await crash(session)
+
+    async def enter(self, _):
+        life, key = self.life, self.random.choice("xxy")
+        ledger = life.runtime.actor(Ledger, key, timeout=self.random.choice([0.02, None, None]))
+        for _ in range(self.random.randint(1, 4)):
+            self.record.note("entering", key=key, word=(word := life.word()))
+            try:
+                self.record.note(
+                    "entered", key=key, word=word, words=await ledger.enter(life, word)
+                )
+            except ValueError:
+                self.record.note("undone", word=word)
+            except TimeoutError:  # it may have been cut off, or be on its way to the disk
+                pass
 
     # The record
 

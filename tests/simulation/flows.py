@@ -65,13 +65,14 @@ def errand(tools):
     return errand
 
 
-def flows(tools, agents, approval_timeout):
+def flows(tools, agents, approval_timeout, actors):
     @workflow(approval_timeout=approval_timeout)
     async def inner(run, text):
         return await improvise(run, text, tools, [])
 
-    @workflow(tools=agents, approval_timeout=approval_timeout)
+    @workflow(tools=[*agents, *actors], approval_timeout=approval_timeout)
     async def flow(run, text):
-        return await improvise(run, text, tools, [inner, *agents] if agents else [])
+        own = tools + ["keep"] * 3 * len(actors)
+        return await improvise(run, text, own, [inner, *agents] if agents else [])
 
     return flow

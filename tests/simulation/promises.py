@@ -4,6 +4,7 @@ Each check yields `(kept, evidence)`, and its name is the promise.
 """
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from tests.simulation.cast import AGENT_TOKENS, is_paired
 from tests.simulation.rest import kept_signals, open_turns, spent
@@ -100,7 +101,7 @@ def an_input_is_taken_once_and_a_refused_one_never(seen):
 @promise
 def a_tool_call_starts_at_most_once(seen):
     for runs in seen.runs.values():
-        yield len(runs) == 1 or runs[0].tool == "look", runs
+        yield len(runs) == 1 or runs[0].tool in ("look", "keep"), runs
 
 
 @promise
@@ -328,6 +329,35 @@ def a_hosted_agent_that_completes_has_saved_its_history(seen):
             saved = data(seen.turns[end.turn_id], "history.saved")
             is_completed = end.data.status == "completed"
             yield [each.data[-1] for each in saved] == [end.data.text] * is_completed, end
+
+
+# Durable actors
+
+
+@promise
+def a_session_s_actor_changes_once_for_each_call_that_succeeds(seen):
+    for story in seen.stories:
+        words, whats = [], {}
+        for event, following in pairwise(story.events):
+            end = following.data
+            if event.topic == "tool.started":
+                whats[event.data.call_id] = event.data.arguments.get("what")
+            kept = following.topic == "tool.finished" and (end.name, end.outcome) == ("keep", "ok")
+            if event.topic == "actor.saved" and event.turn_id:
+                yield kept and event.data.state["words"] == [*words, whats[end.call_id]], event
+            else:
+                yield not kept, following
+            words = event.data.state["words"] if event.topic == "actor.saved" else words
+
+
+@promise
+def a_keyed_actor_keeps_what_it_answered_and_nothing_that_it_undid(seen):
+    undone, last = {fact.word for fact in seen.of("undone")}, {}
+    for fact in seen.of("entered"):
+        words, before = fact.words, last.get(fact.key, [])
+        yield words[: len(before)] == before and fact.word in (None, *words[-1:]), fact
+        yield len(set(words)) == len(words) and undone.isdisjoint(words), fact
+        last[fact.key] = words
 
 
 # Sub-agents and usage

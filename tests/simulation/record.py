@@ -10,6 +10,11 @@ from types import SimpleNamespace
 from greenroom.kernel.journal import Query, replay
 
 
+def is_keyed_state(session_id):
+    """Such a session is hidden and has no story. Its actor's answers are checked instead."""
+    return session_id.startswith("actor")
+
+
 class Story:
     def __init__(self, created):
         self.id = created.session_id
@@ -59,7 +64,7 @@ class Record:
         if event.topic == "actor.restarted":
             self.note("restarted", session=event.session_id)
             self.require(event.data.error == "_Bug", "no actor fails by itself", event)
-        if event.seq is None or not self.life:
+        if event.seq is None or not self.life or is_keyed_state(event.session_id):
             return
         self.note("published", event=event)
         story = self.current.get(event.session_id)

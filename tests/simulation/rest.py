@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from greenroom import ApprovalNotFound, ToolCall, TurnNotFound
 from greenroom.actors.values.messages import EDITED
+from tests.simulation.cast import Ledger
 from tests.simulation.clients import Client
 
 PATIENCE = 20
@@ -145,6 +146,11 @@ async def come_to_rest(life):
 async def compare_answers(life):
     """Whatever the index, snapshots and actors say must follow from the events alone."""
     record, sessions = life.record, life.runtime.sessions
+    for key in "xy" if "actors" in life.features else ():
+        with Client(life).expecting():
+            record.note(
+                "entered", key=key, word=None, words=await life.runtime.actor(Ledger, key).read()
+            )
     for story in list(record.current.values()):
         with Client(life).expecting():
             session = await sessions.get(story.id)

@@ -1,5 +1,6 @@
 """Some hundreds of seeds; and proof that the simulation notices when a safeguard is taken out."""
 
+import asyncio
 import gc
 import os
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from greenroom.actors import events
 from greenroom.actors.rules.record import CountChild
 from greenroom.actors.session import actor, run_log, tool_call
+from greenroom.actors.session.keyed_state import KeyedState
 from greenroom.actors.session.outbox import Outbox
 from greenroom.kernel.journal.jsonl import log
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
@@ -137,3 +139,17 @@ def test_a_run_that_does_not_wait_for_its_record_s_sync_is_caught(monkeypatch):
 def test_a_run_that_is_not_woken_is_caught(monkeypatch):
     monkeypatch.setattr("greenroom.actors.rules.steps.wake", lambda *_: None)
     assert catches("unfinished turns go on")
+
+
+def test_a_change_that_began_from_a_lost_state_is_caught(monkeypatch):
+    monkeypatch.setattr("greenroom.actors.rules.decision.StateChange.is_stale", lambda *_: False)
+    assert catches("actor changes once for each call")
+
+
+def test_a_keyed_actor_that_does_not_wait_for_its_sync_is_caught(monkeypatch):
+    async def save_later(keyed, saved):
+        asyncio.ensure_future(save(keyed, saved)).add_done_callback(lambda task: task.exception())
+
+    save = KeyedState.save
+    monkeypatch.setattr(KeyedState, "save", save_later)
+    assert catches("a keyed actor keeps what it answered")

@@ -25,7 +25,7 @@ FEATURES = (
     *("approvals", "expiry", "sub-agents", "titles", "budgets", "compaction", "windows", "hooks"),
     *("archive", "closing", "forks", "imports", "incognito", "subscriber", "snapshots", "sleep"),
     *("bad disk", "full disk", "restarts", "deploys"),
-    *("workflows", "durable tools", "schedules", "edits", "hosting"),
+    *("workflows", "durable tools", "schedules", "edits", "hosting", "actors"),
 )
 """Each seed has some of these. Leaving features out finds faults that a full mix would hide."""
 
@@ -253,6 +253,7 @@ def _surroundings(features):
     try:
         with (
             patch("greenroom.actors.handles.session.inspect_git", lambda directory: None),
+            patch("greenroom.actors.session.keyed_state._SEGMENT_BYTES", 600),
             patch(
                 "greenroom.actors.session.snapshots._EVERY", 4 if "snapshots" in features else 512
             ),
