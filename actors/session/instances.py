@@ -106,6 +106,7 @@ class Instances:
         self.require_started()
         if (actor := self._addressed(kind, key)).scope == "session":
             raise InvalidArgument(f"{actor.name} belongs to its session; delete the session")
+        self._refuse_circle(actor, key, callers.get())
         try:
             await self.delete_session(ids.actor_id(actor.name, key))
         except SessionNotFound:
@@ -114,11 +115,13 @@ class Instances:
 
     def serve(self, actor: ActorClass, request: Request) -> Awaitable[Any]:
         """Make a call whose instance lives in this process, and which no session will store."""
-        for caller in request.callers:
-            if caller[:2] == (actor.name, request.key) and caller in self._running:
-                label = actor.label(request.key)
-                raise Deadlock(f"actor {label!r} was called from within one of its own calls")
+        if request.callers:
+            self._refuse_circle(actor, request.key, request.callers)
         return (self._call_in_session if actor.scope == "session" else self._call)(actor, request)
+
+    def _refuse_circle(self, actor: ActorClass, key: str, waiting: Iterable[Caller]) -> None:
+        if any(call[:2] == (actor.name, key) and call in self._running for call in waiting):
+            raise Deadlock(f"actor {actor.label(key)!r} was called from one of its own calls")
 
     async def _call_in_session(self, actor: ActorClass, request: Request) -> Any:
         async with self._reservation(actor, request.key):

@@ -141,11 +141,6 @@ def test_a_run_that_is_not_woken_is_caught(monkeypatch):
     assert catches("unfinished turns go on")
 
 
-def test_a_change_that_began_from_a_lost_state_is_caught(monkeypatch):
-    monkeypatch.setattr("greenroom.actors.rules.decision.StateChange.is_stale", lambda *_: False)
-    assert catches("actor changes once for each call")
-
-
 def test_a_keyed_actor_that_does_not_wait_for_its_sync_is_caught(monkeypatch):
     async def save_later(keyed, saved):
         asyncio.ensure_future(save(keyed, saved)).add_done_callback(lambda task: task.exception())

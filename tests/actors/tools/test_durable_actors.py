@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from contextvars import ContextVar
+from random import Random
 
 import pytest
 from msgspec import Struct
@@ -29,7 +30,7 @@ from greenroom import (
 )
 from greenroom.actors import SessionView, events
 from greenroom.kernel.journal import MemoryJournal, check
-from greenroom.testing import FunctionModel, crash
+from greenroom.testing import FunctionModel, crash, crash_test
 from tests.actors.tools.shopping import Basket, Cart, Shelf, awake, call, eventually
 from tests.plugins.postgres.conftest import server, url  # noqa: F401
 from tests.scripting import Gate, outcomes, say, stored, stored_bytes
@@ -37,7 +38,7 @@ from tests.scripting import Gate, outcomes, say, stored, stored_bytes
 SHOP = Agent(model="offline", tools=[Cart])
 
 
-@pytest.fixture(params=["files", "postgres"])
+@pytest.fixture(params=["files", pytest.param("postgres", marks=pytest.mark.slow)])
 def anywhere(request, host):
     if request.param == "postgres":
         host.store = request.getfixturevalue("url")
@@ -145,6 +146,8 @@ async def test_an_actor_that_calls_itself_gets_a_named_error(host):
     for kind, chain in [(Shelf, "a"), (Shelf, "bca"), (Cart, "a")]:
         with pytest.raises(Deadlock, match=f"{kind.__name__}/a"):
             await runtime.actor(kind, "a").relay(*chain)
+    with pytest.raises(Deadlock):
+        await runtime.actor(Shelf).run(lambda _: runtime.delete_actor(Shelf))
 
 
 async def test_two_actors_that_call_each_other_at_once_get_a_named_error(host):
@@ -376,6 +379,40 @@ async def test_no_failed_append_loses_or_repeats_a_change(failing):
         items = await runtime.actor(Cart, "s").show()
         assert sorted(items) == list("abcd")
         assert sorted(results, key=len) == [" ".join(items[: n + 1]) for n in range(4)]
+
+
+async def test_a_call_that_began_while_the_last_result_was_failing_to_be_stored_is_run_again():
+    second_began, first_stored = asyncio.Event(), asyncio.Event()
+
+    class Reluctant(MemoryJournal):
+        def append(self, events):
+            if any(event.topic == "actor.saved" for event in events):
+                if not second_began.is_set():
+                    (failed := asyncio.Future()).set_exception(JournalError("the disk is failing"))
+                    return failed
+                first_stored.set()
+            return super().append(events)
+
+    @tool_actor(scope="session")
+    class Late(Shelf):
+        @tool
+        async def add_later(self, item: str) -> str:
+            second_began.set()
+            await first_stored.wait()
+            return await self.add(item)
+
+    @workflow(tools=[Late])
+    async def both(run, _):
+        return await asyncio.gather(run.call("add", item="a"), run.call("add_later", item="b"))
+
+    async with Runtime(Reluctant(SessionView()), agents=[both], random=Random(1)) as runtime:
+        assert (await say(await runtime.sessions.create("s"))).output == ["a", "a b"]
+        assert len(await stored(runtime, "tool.started")) == 3
+
+
+async def test_the_crash_test_finds_nothing_done_twice():
+    report = await crash_test(order, "ab")
+    assert report.ok, report
 
 
 async def test_an_incognito_session_s_state_never_reaches_the_disk(host):
