@@ -8,13 +8,15 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from greenroom.bus import InvalidArgument
+from greenroom.bus import InvalidArgument, Log
 from greenroom.bus.copying import isolated
 from greenroom.kernel import Limits
 
 from ..values.errors import StateMismatch
 from ..values.events import ActorSaved
 from ..values.types import codec_for
+
+log = Log("greenroom.session")
 
 
 class StateType:
@@ -54,6 +56,7 @@ class StateType:
         try:
             return self._fit(self._upgrade(isolated(saved.state)))
         except Exception as error:
+            log.error("stored state does not fit its type", actor=label, type=self._name)
             raise StateMismatch(
                 f"the stored state of actor {label!r} does not fit {self._name}: {error}. "
                 "It is left as it is; change the type back, or override upgrade()"

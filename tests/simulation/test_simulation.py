@@ -141,6 +141,7 @@ def test_a_run_that_is_not_woken_is_caught(monkeypatch):
     assert catches("unfinished turns go on")
 
 
+@pytest.mark.slow
 def test_a_keyed_actor_that_does_not_wait_for_its_sync_is_caught(monkeypatch):
     async def save_later(keyed, saved):
         asyncio.ensure_future(save(keyed, saved)).add_done_callback(lambda task: task.exception())

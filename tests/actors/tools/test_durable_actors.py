@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from random import Random
 
 import pytest
@@ -30,6 +31,7 @@ from greenroom import (
 )
 from greenroom.actors import SessionView, events
 from greenroom.kernel.journal import MemoryJournal, check
+from greenroom.migrate import migrate
 from greenroom.testing import FunctionModel, crash, crash_test
 from tests.actors.tools.shopping import Basket, Cart, Shelf, awake, call, eventually
 from tests.plugins.postgres.conftest import server, url  # noqa: F401
@@ -194,6 +196,18 @@ async def test_a_busy_actor_s_old_states_are_purged(anywhere, monkeypatch):
     assert [await runtime.journal.entry(each) for each in ids] == [None] * 3
 
 
+@pytest.mark.slow
+async def test_a_migration_takes_each_actor_s_last_state(host, url, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("greenroom.actors.session.keyed_state._SEGMENT_BYTES", 500)
+    shelf = (await host.start()).actor(Shelf)
+    for item in "abcdefg":
+        await shelf.add(item)
+    await host.stop()
+    await migrate(host.store, url)
+    host.store = url
+    assert await (await host.start()).actor(Shelf).add("h") == "a b c d e f g h"
+
+
 async def test_a_damaged_state_is_refused_and_no_older_one_is_used(host):
     shelf = (await host.start()).actor(Shelf)
     await shelf.add("tea"), await shelf.add("jam")
@@ -249,6 +263,11 @@ class Modelled(BaseModel):
     items: list[str] = []
 
 
+@dataclass
+class Plain:
+    items: list[str] = field(default_factory=list)
+
+
 class Retyped(Struct):
     items: list[int] = []
 
@@ -265,6 +284,7 @@ async def test_a_state_that_gains_a_field_loads_and_one_that_does_not_fit_is_kep
     await (await host.start()).actor(Shelf).add("tea")
     assert await read_as(host, version(Wider)) == Wider(["tea"])
     assert await read_as(host, version(Modelled)) == Modelled(items=["tea"])
+    assert await read_as(host, version(Plain)) == Plain(["tea"])
     for unfit in (Retyped, Reworded):
         with pytest.raises(StateMismatch, match=rf"'Shelf' does not fit {unfit.__name__}.*\.items"):
             await read_as(host, version(unfit))

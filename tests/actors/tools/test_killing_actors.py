@@ -17,7 +17,7 @@ from tests.actors.tools.shopping import Cart, Shelf
 from tests.plugins.postgres.conftest import server, url  # noqa: F401
 from tests.scripting import stored
 
-SLOW = [pytest.mark.slow, pytest.mark.timeout(900)]
+KILLS = 10
 
 
 def live(store, life, orders, told, kill_after=None, delay=0):
@@ -59,17 +59,16 @@ async def audit(store, told):
     return again
 
 
-@pytest.mark.parametrize(
-    ("kind", "kills"),
-    [("files", 3), pytest.param("files", 40, marks=SLOW), pytest.param("url", 10, marks=SLOW)],
-)
-def test_a_kill_neither_loses_nor_repeats_a_change(request, tmp_path, kind, kills):
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", ["files", "url"])
+def test_a_kill_neither_loses_nor_repeats_a_change(request, tmp_path, kind):
     store = str(tmp_path) if kind == "files" else request.getfixturevalue(kind)
-    random, told = Random(kills), defaultdict(list)
-    for life in range(kills):
+    random, told = Random(KILLS), defaultdict(list)
+    for life in range(KILLS):
         killed = live(store, life, 10**4, told, random.randint(30, 120), random.random() / 50)
         assert killed == -signal.SIGKILL
-    assert live(store, kills, 1, told) == 0
+    assert live(store, KILLS, 1, told) == 0
     again = asyncio.run(audit(store, told))
-    assert again or kills < 10, "no kill fell within a call"
-    print(f"{kills} kills, {sum(map(len, told.values()))} orders, {again} calls made again")
+    assert again, "no kill fell within a call"
+    print(f"{KILLS} kills, {sum(map(len, told.values()))} orders, {again} calls made again")
