@@ -133,7 +133,6 @@ class Cell:
         self._reply: Reply | None = None
         self._scheduled = False
         self._handler: asyncio.Task[None] | None = None
-        self._unbegun: Coroutine[Any, Any, object] | None = None  # the handler, until its task runs
         self._waits_for: tuple[Cell, Reply] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ending: asyncio.Task[None] | None = None
@@ -291,13 +290,21 @@ class Cell:
             self._raised(error, starting)
             return
         if isinstance(outcome, CoroutineType):
-            self._handler = self.loop.create_task(self._finish(outcome, starting))
-            self._unbegun = outcome
+
+            def close(_: object) -> None:  # if the task is cancelled before it begins
+                outcome.close()
+
+            self._handler = self.loop.create_task(self._finish(outcome, starting, close))
+            self._handler.add_done_callback(close)
         elif self._reply is not None:
             answer(self.defer(), outcome)
 
-    async def _finish(self, outcome: Awaitable[object], starting: bool) -> None:
-        task, self._unbegun = asyncio.current_task(self.loop), None
+    async def _finish(
+        self, outcome: Awaitable[object], starting: bool, close: Callable[[Any], None]
+    ) -> None:
+        task = asyncio.current_task(self.loop)
+        assert task is not None
+        task.remove_done_callback(close)  # it would cost a turn of the loop
         token = _handling.set((self, task))
         try:
             value = await outcome
@@ -390,9 +397,6 @@ class Cell:
     ) -> asyncio.Task[None]:
         tasks = [task for task in (*self._tasks, self._handler) if task]
         self.actor = self._handler = self.stopping_children = None
-        if self._unbegun:
-            self._unbegun.close()
-            self._unbegun = None
         actor.on_cut_off()
         self._tasks.clear()
         for task in tasks:
