@@ -21,6 +21,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
 from random import Random
+from types import CoroutineType
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import pykka
@@ -117,6 +118,8 @@ class Cell:
         self.restarts = 0
         self.worker_thread: int | None = None
         """The id of the thread that runs the handlers, for a threading actor."""
+        self.guest_class: type[pykka.ThreadingActor] | None = None
+        """The class of that threading actor. Its ref names the class of its host."""
         self.stopping_children: asyncio.Task[None] | None = None
         """Set by a supervisor's stop hook. This task is not subject to the hook's time limit."""
         self.loop = asyncio.get_running_loop()
@@ -178,6 +181,16 @@ class Cell:
         self._scheduled = False
         if self._mail:
             self._schedule()
+
+    def begin(self, message: object, reply: Reply) -> None:
+        """Like `post`, from a task, but an idle actor takes the message up at once.
+
+        Unlike `hand`, it notices a deadlock, and the handler sees none of the sender's variables.
+        """
+        self._enqueue(message, reply, False)
+        if self.actor and not (self._scheduled or self._handler):
+            self._scheduled = True
+            self._context.run(self._drain)
 
     def ask(self, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
         """Like `post`, and return a future of the handler's result or error."""
@@ -276,15 +289,23 @@ class Cell:
         except _FAILURES as error:
             self._raised(error, starting)
             return
-        if outcome is not None and inspect.iscoroutine(outcome):
-            self._handler = self.loop.create_task(self._finish(outcome, starting))
-            self._handler.add_done_callback(lambda _: outcome.close())  # if it never began
+        if isinstance(outcome, CoroutineType):
+
+            def close(_: object) -> None:  # if the task is cancelled before it begins
+                outcome.close()
+
+            self._handler = self.loop.create_task(self._finish(outcome, starting, close))
+            self._handler.add_done_callback(close)
         elif self._reply is not None:
             answer(self.defer(), outcome)
 
-    async def _finish(self, outcome: Awaitable[object], starting: bool) -> None:
-        task = asyncio.current_task()
-        _handling.set((self, task))
+    async def _finish(
+        self, outcome: Awaitable[object], starting: bool, close: Callable[[Any], None]
+    ) -> None:
+        task = asyncio.current_task(self.loop)
+        assert task is not None
+        task.remove_done_callback(close)  # it would cost a turn of the loop
+        token = _handling.set((self, task))
         try:
             value = await outcome
         except _FAILURES as error:
@@ -295,6 +316,7 @@ class Cell:
             if self._handler is task:
                 self._handler = None
                 answer(self.defer(), value)
+        _handling.reset(token)  # the task and its context would wait for the garbage collector
         self._waits_for = None
         self._schedule()
 
@@ -427,6 +449,12 @@ class Cell:
             answer(reply, error=None if isinstance(message, bridge.Stop) else error)
         if unread:
             log.warning("actor stopped with unread mail", actor=self.name, unread=unread)
+
+
+def class_of(ref: pykka.ActorRef[Any]) -> type[Any]:
+    """The class of the actor that handles a ref's messages."""
+    inbox = ref.actor_inbox
+    return (inbox.guest_class if isinstance(inbox, Cell) else None) or ref.actor_class
 
 
 async def ask(ref: pykka.ActorRef[Any], message: object, timeout: float | None = None) -> Any:
