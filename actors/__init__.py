@@ -23,6 +23,7 @@ from .ports.runs import RunLog
 from .ports.session import SessionCalls
 from .ports.tools import Context, DurableContext, Tool, Toolset
 from .rules.listing import SessionView
+from .tools.actor_classes import DurableActor, tool_actor
 from .tools.decorator import tool
 from .tools.methods import actor_tools
 from .values.errors import (
@@ -39,6 +40,7 @@ from .values.errors import (
     SessionBusy,
     SessionClosed,
     SessionQuarantined,
+    StateMismatch,
     ToolError,
     TurnFailed,
     TurnNotFound,
@@ -93,6 +95,7 @@ __all__ = [
     "Context",
     "ContextOverflow",
     "Deny",
+    "DurableActor",
     "DurableContext",
     "Hook",
     "Image",
@@ -136,6 +139,7 @@ __all__ = [
     "SessionQuarantined",
     "SessionView",
     "Sessions",
+    "StateMismatch",
     "Status",
     "Step",
     "Summary",
@@ -167,4 +171,5 @@ __all__ = [
     "parse_child_id",
     "tokens_used",
     "tool",
+    "tool_actor",
 ]

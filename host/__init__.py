@@ -11,6 +11,7 @@ from greenroom.actors import (
     Context,
     ContextOverflow,
     Deny,
+    DurableActor,
     Hook,
     Image,
     InputDenied,
@@ -37,6 +38,7 @@ from greenroom.actors import (
     SessionClosed,
     SessionInfo,
     SessionQuarantined,
+    StateMismatch,
     Status,
     Timer,
     Todo,
@@ -57,6 +59,7 @@ from greenroom.actors import (
     is_child_id,
     parse_child_id,
     tool,
+    tool_actor,
 )
 from greenroom.bus import Event, GreenroomError, InvalidArgument, RuntimeStopped, SubscriptionBusy
 from greenroom.kernel import (
@@ -103,6 +106,7 @@ __all__ = [
     "ContextOverflow",
     "Deadlock",
     "Deny",
+    "DurableActor",
     "Event",
     "FindChild",
     "GreenroomError",
@@ -148,6 +152,7 @@ __all__ = [
     "SessionInfo",
     "SessionNotFound",
     "SessionQuarantined",
+    "StateMismatch",
     "Status",
     "StoreLocked",
     "Subscriber",
@@ -180,5 +185,6 @@ __all__ = [
     "parse_child_id",
     "step",
     "tool",
+    "tool_actor",
     "workflow",
 ]

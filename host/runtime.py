@@ -15,6 +15,7 @@ import pykka
 
 from greenroom.actors import (
     Agent,
+    DurableActor,
     Hook,
     Price,
     Provider,
@@ -29,11 +30,13 @@ from greenroom.actors.rules.listing import Listing
 from greenroom.actors.session.agents import AgentRegistry
 from greenroom.actors.session.billing import Billing
 from greenroom.actors.session.family import Family
+from greenroom.actors.session.instances import Instances
 from greenroom.actors.session.job import JobServices
 from greenroom.actors.session.local import LocalSessions
 from greenroom.actors.session.mail import Mail
 from greenroom.actors.session.settings import Settings
 from greenroom.actors.session.store import Store as SessionStore
+from greenroom.actors.tools.actor_classes import ActorHandle
 from greenroom.actors.tools.hooks import Hooks
 from greenroom.actors.tools.runner import ToolRunners
 from greenroom.bus import Bus, InvalidArgument, RuntimeStopped, utc_now
@@ -178,6 +181,7 @@ class Runtime:
         family, billing = Family(reads, mail, settings), Billing(mail, registry, settings)
         self._ports = Ports(reads, mail, family, registry, settings, billing, self._local.admission)
         self.sessions = Sessions(self._ports)
+        self._instances = Instances(own, self._local, self._local.publisher, registry, settings)
 
     def _route(self, local: LocalSessions) -> tuple[SessionStore, Mail]:
         """How callers read and reach sessions. Shards put their own ports here."""
@@ -214,7 +218,12 @@ class Runtime:
             exits.push_async_callback(local.stop, self._drain_seconds)
             tools = self._runners_type(await root.group("tools", Policy(max_restarts=None)))
             shared = (ports.settings, ports.agents, ports.family, self._hooks, tools)
-            local.open(JobServices(*shared, local.admission, ports.billing, self._own_handle))
+            await self._instances.start(root)
+            local.open(
+                JobServices(
+                    *shared, local.admission, ports.billing, self._own_handle, self._instances
+                )
+            )
             if not ports.settings.read_only:
                 await self._start_plugins(root)
                 local.begin_work(self._resume)
@@ -297,6 +306,26 @@ class Runtime:
     @property
     def limits(self) -> Limits:
         return self._settings.limits
+
+    def actor(
+        self, actor_class: type[DurableActor], key: str = "", *, timeout: float | None = 300.0
+    ) -> ActorHandle:
+        """A handle on one durable actor. Await its methods; `timeout` is for each call.
+
+        With `scope="session"`, the key is a session's id.
+
+        Raises:
+            InvalidArgument: It is no `DurableActor`, or the key is not text of a fit length.
+        """
+        return self._instances.handle(actor_class, key, timeout)
+
+    async def delete_actor(self, actor_class: type[DurableActor], key: str = "") -> bool:
+        """Stop a durable actor and purge its state. Returns whether it had stored any.
+
+        Raises:
+            InvalidArgument: As for `actor`; or it is a session's, and is deleted with that.
+        """
+        return await self._instances.delete(actor_class, key)
 
     @property
     def awake(self) -> int:

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 PRINTS = {
     "many_sessions.py": ["1000 sessions answered", "998001"],
-    "tool_actor.py": ["reserved 2", "only 1 left"],
+    "tool_actor.py": ["reserved 2", "only 1 left", "in the cart: hat, scarf"],
     "subscribe.py": ["callback: session.archived", "loop: turn.finished completed", "channel-7"],
     "survive_a_crash.py": ["exit -9", "Outcome unknown", "charges made: 1\n"],
     "wait_for_a_webhook.py": ["exit -9", "webhook: 204", "shipped A-17, paid by R-42", "sent: 1\n"],

@@ -73,11 +73,16 @@ class FinishTool(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn, call = d.state.turn, d.state.open_call(self.result.call_id)
-        if turn and call:
+        change = self.result.change
+        if turn and call and not (change and change.is_stale(d.state)):  # or it is run again
             close_call(d, turn, call, self.result)
 
 
 def close_call(d: Decision, turn: RunningTurn, call: OpenCall, end: CallResult) -> None:
+    if end.change and end.change.is_stale(d.state):
+        end = CallResult(end.call_id, "cancelled", CANCELLED)
+    elif end.change and end.change.after:
+        d.emit(end.change.after, turn.id)
     call_id, name, preview = call.call.id, call.call.name, end.text[:_PREVIEW]
     if call.durable:
         end_run(d, turn, call_id)

@@ -15,7 +15,7 @@ from greenroom.kernel import Limits, SessionNotFound
 
 from ..values import ids
 from ..values.errors import SessionArchived, SessionBusy, SessionClosed, SessionQuarantined
-from ..values.events import StepError
+from ..values.events import ActorSaved, StepError
 from ..values.messages import NO_USAGE, Image, Outcome, Part, Usage
 from .state import SessionState, apply
 
@@ -28,6 +28,19 @@ class Draft(Struct, frozen=True, gc=False):
     usage: Usage = NO_USAGE
     other_usage: Usage = NO_USAGE
     """Of the requests whose answers are not in `parts`, such as attempts that failed."""
+
+
+class StateChange(Struct, frozen=True, gc=False):
+    """What one call did to the state of a session's durable actor."""
+
+    name: str
+    before: ActorSaved | None
+    after: ActorSaved | None
+    """None if the call changed nothing."""
+
+    def is_stale(self, state: SessionState) -> bool:
+        """Whether the call saw another state than this one, as it can after a failed append."""
+        return state.actors.get(self.name) != self.before
 
 
 class CallResult(Struct, frozen=True, gc=False):
@@ -43,6 +56,7 @@ class CallResult(Struct, frozen=True, gc=False):
     """For a run's call: what to store, if the outcome and the text do not say it all."""
     agent: str | None = None
     """The agent that the call hands the session to."""
+    change: StateChange | None = None
 
 
 class InFlight(Struct, frozen=True):

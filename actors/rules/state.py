@@ -145,6 +145,8 @@ class SessionState(Struct):
     """A repair found that some records were lost."""
     always_allowed: set[str] = set()
     memory: dict[str, dict[str, Any]] = {}
+    actors: dict[str, ev.ActorSaved] = {}
+    """The last state of each of its durable actors, by name."""
     children: dict[str, ev.ChildTotal] = {}
     agents: list[str] = []
     commands_run: int = 0
@@ -328,6 +330,10 @@ def _memory_removed(state: SessionState, event: Event) -> None:
         state.memory.pop(event.data.namespace, None)
 
 
+def _actor_saved(state: SessionState, event: Event) -> None:
+    state.actors[event.data.name] = event.data
+
+
 def _step_finished(state: SessionState, event: Event) -> None:
     record: ev.StepFinished = event.data
     if turn := state.turn:
@@ -420,6 +426,7 @@ _APPLY: dict[str, Callable[[SessionState, Event], None]] = {
     ev.HistorySaved.topic: _history_saved,
     MemoryEntry.topic: _memory_stored,
     ev.MemoryRemoved.topic: _memory_removed,
+    ev.ActorSaved.topic: _actor_saved,
     ev.StepFinished.topic: _step_finished,
     ev.StepWaiting.topic: _step_waiting,
     Question.topic: _step_waiting,

@@ -79,7 +79,7 @@ class AgentRegistry:
         self._plugin_tools = self._by_name(Tool)
         self._models: dict[str, Model] = {}
         self._given_models: dict[str, Model] = {}
-        self._actors: dict[type, list[Tool]] = {}
+        self._actors: dict[object, list[Tool]] = {}
         self._agents: dict[str, Agent] = {}
         for agent in agents:
             self._add(agent)
@@ -232,7 +232,9 @@ class AgentRegistry:
             case Sequence():
                 for each in given:
                     yield from self._resolve(each, agent)
-            case type() if issubclass(given, pykka.ThreadingActor):
+            case type() if issubclass(given, pykka.Actor):
+                yield from self._actors.setdefault(given, actor_tools(given))
+            case pykka.ActorRef():
                 yield from self._actors.setdefault(given, actor_tools(given))
             case _ if callable(given):
                 yield tool(given)

@@ -23,6 +23,7 @@ from .admission import Admission
 from .agents import AgentRegistry
 from .billing import Billing
 from .family import Family
+from .instances import Instances
 from .outbox import Outbox
 from .settings import Settings
 
@@ -38,6 +39,7 @@ class JobServices(Struct, frozen=True):
     admission: Admission
     billing: Billing
     open_session: Callable[[str], SessionCalls]
+    instances: Instances
 
 
 class Job:

@@ -143,6 +143,8 @@ class LocalSessions:
             await asyncio.gather(*reloads, return_exceptions=True)
         for session_id in awake:
             self.actors.put_away(session_id)
+        if self._services:
+            await self._services.instances.remove(gone)
 
     # Stopping
 

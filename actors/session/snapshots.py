@@ -13,7 +13,7 @@ from ..values.history import memory_size, window
 from . import backlog
 from .agents import AgentRegistry
 
-_VERSION = 2  # of `SessionState` and `apply`; a snapshot of any other is ignored
+_VERSION = 3  # of `SessionState` and `apply`; a snapshot of any other is ignored
 _EVERY = 512  # events
 
 

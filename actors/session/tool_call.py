@@ -44,6 +44,7 @@ from ..rules.state import OpenCall, RunningTurn
 from ..tools.agents import AgentTool, HandoffTool
 from ..tools.failures import describe, hides_outcome
 from ..tools.functions import Raised
+from ..tools.methods import Changed, InstanceCall, InstanceTool
 from ..tools.runner import Invoke, TimedOut, calling
 from ..values import events as ev
 from ..values import ids
@@ -189,6 +190,11 @@ class ToolCallJob(Job):
         if tool.durable:
             started = await self._start(tool, arguments, None)
             return await self._run_durably(tool, arguments) if started else None
+        if isinstance(tool, InstanceTool):
+            instances = self.services.instances
+            async with instances.reserve(tool.actor, self._call_context()):
+                parsed = InstanceCall(instances.call, parsed, lambda: self.state.actors)
+                return await self._invoke(tool, parsed, arguments)
         return await self._invoke(tool, parsed, arguments)
 
     def _with(self, arguments: dict[str, Any]) -> ToolCall:
@@ -232,6 +238,8 @@ class ToolCallJob(Job):
                 return self._ended("cancelled", f"Timed out after {tool.timeout} s. {CANCELLED}")
             case TimedOut():
                 return self._ended("unknown", f"Timed out after {tool.timeout} s. {_ABANDONED}")
+            case Changed(value, change):
+                return replace(self._returned(value), change=change)
             case value:
                 return self._returned(value)
 

@@ -21,9 +21,14 @@ async def history(store: Store, session_id: str, through: str | None) -> list[ob
     kept: list[object] = [ev.SessionUpdated(models={**row.models})] if row.models else []
     current: list[Message] = []
     held: list[object] = []  # summaries that were stored in the middle of a round
+    saved: list[ev.ActorSaved] = []  # by the round's calls; it is in any fork that has the round
+
+    def is_open() -> bool:
+        return bool(current) and len(current) <= len(current[0].tool_calls)
 
     def close_round() -> None:
-        kept.extend([*paired(current), *held])
+        kept.extend([*saved, *paired(current), *held])
+        saved.clear()
         current.clear()
         held.clear()
 
@@ -32,6 +37,8 @@ async def history(store: Store, session_id: str, through: str | None) -> list[ob
             data = event.data
             if isinstance(data, Message) and data.role == "tool":
                 current.append(data)
+            elif isinstance(data, ev.ActorSaved) and is_open():
+                saved.append(data)
             elif (event.seq or 0) > last:
                 if isinstance(data, Message):
                     close_round()
@@ -41,9 +48,10 @@ async def history(store: Store, session_id: str, through: str | None) -> list[ob
             elif isinstance(data, Message):
                 close_round()
                 current.append(data)
-            elif isinstance(data, (ev.ContextCompacted, ev.HistorySaved)):
+            elif isinstance(data, (ev.ContextCompacted, ev.HistorySaved, ev.ActorSaved)):
                 held.append(data)
-    if current and len(current) <= len(current[0].tool_calls):
+    if is_open():
         current.clear()
+        saved.clear()
     close_round()
     return kept

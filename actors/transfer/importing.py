@@ -36,7 +36,7 @@ from .json_files import SavedJson
 _WITH_TEXT = (Text, Reasoning, ToolResult)
 _KEPT = (
     *(ev.SessionCreated, ev.SessionUpdated, Message),
-    *(ev.ContextCompacted, ev.HistorySaved, MemoryEntry, ev.MemoryRemoved),
+    *(ev.ContextCompacted, ev.HistorySaved, MemoryEntry, ev.MemoryRemoved, ev.ActorSaved),
 )
 
 
@@ -69,7 +69,9 @@ class _Round(Struct):
     """A message and its results, with the other events that came before the next message."""
 
     messages: list[Message] = []
-    others: list[ev.ContextCompacted | ev.HistorySaved | Record] = []
+    others: list[ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record] = []
+    saved: list[ev.ActorSaved] = []
+    """By its calls. They go before it, so that any fork that has the round has them."""
 
 
 class _History:
@@ -103,8 +105,12 @@ class _History:
                 return True
         return False
 
-    def note(self, other: ev.ContextCompacted | ev.HistorySaved | Record) -> None:
-        self._rounds[-1].others.append(other)
+    def note(self, other: ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record) -> None:
+        last = self._rounds[-1]
+        if isinstance(other, ev.ActorSaved) and self._open and self._open[-1][2] is last:
+            last.saved.append(other)
+        else:
+            last.others.append(other)
 
     def __iter__(self) -> Iterator[object]:
         """Event data, in which a summary always stands for whole rounds."""
@@ -113,6 +119,7 @@ class _History:
             # The messages of a round share one id, which then names the last of them.
             round_id = f"round {number}"
             round_ends.update((message.id, round_id) for message in each.messages)
+            yield from each.saved
             yield from (replace(message, id=round_id) for message in paired(each.messages))
             for other in each.others:
                 if isinstance(other, ev.ContextCompacted):
@@ -221,6 +228,9 @@ class _Reader:
                 self.row.usage += data.usage
             case ev.HistorySaved():
                 self._history.note(data)
+            case ev.ActorSaved(name, state):
+                name, state = checks.name(limits, name, "actor"), limits.json(state, "the state")
+                self._history.note(ev.ActorSaved(name, state))
             case MemoryEntry(namespace, key, value):
                 names = checks.name(limits, namespace, "namespace"), checks.name(limits, key, "key")
                 self._memory[names] = MemoryEntry(*names, limits.json(value, "the value"))

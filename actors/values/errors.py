@@ -80,6 +80,10 @@ class CallDenied(ToolError):
     """A person, an expiry, a hook or the turn's options denied a call, so the tool did not run."""
 
 
+class StateMismatch(GreenroomError):
+    """A durable actor's stored state does not fit its type. What is stored is left as it is."""
+
+
 class TurnFailed(GreenroomError):
     """Raise it in a turn loop to fail the turn. `reason` becomes `TurnResult.reason`."""
 

@@ -222,6 +222,14 @@ class HistorySaved(Fact, frozen=True):
     data: Any
 
 
+class ActorSaved(Fact, frozen=True):
+    """The whole state of a durable actor, after a call that changed it."""
+
+    topic = "actor.saved"
+    name: str
+    state: Any
+
+
 class MemoryRemoved(Fact, frozen=True):
     topic = "memory.removed"
     namespace: str

@@ -74,6 +74,11 @@ def shared_id(name: str) -> str:
     return _SEPARATOR + name
 
 
+def actor_id(name: str, key: str, segment: int | None = None) -> str:
+    """The id of the hidden session that holds an actor's state, or of a later segment of it."""
+    return _SEPARATOR.join(("actor" if segment is None else f"actor{segment}", name, key))
+
+
 def check_id(session_id: object) -> str:
     """Refuse what cannot name any session, derived ones included."""
     if not isinstance(session_id, str) or not 0 < len(session_id) <= _LONGEST_DERIVED:

@@ -5,7 +5,7 @@ import uuid
 
 from msgspec import Struct
 
-from greenroom import Agent, Run, TurnOptions, tool, workflow
+from greenroom import Agent, DurableActor, Run, TurnOptions, tool, tool_actor, workflow
 from greenroom.actors import Loop, Reply, Text
 from greenroom.actors.events import HistorySaved
 from tests.scripting import say, until, waiting
@@ -65,6 +65,19 @@ class Counting(Loop):
         return Reply([Text(str(list(entries)))], history=saved)
 
 
+@tool_actor(scope="session")
+class Tally(DurableActor):
+    state: list[str]
+
+    def add(self, item):
+        self.state.append(item)
+
+
+@tool_actor(scope="runtime")
+class Stock(Tally):
+    pass
+
+
 AGENTS = [claim, careless, Agent(name="counting", loop=Counting())]
 
 
@@ -77,6 +90,8 @@ async def write(runtime, hang):
     """Leaves "claim" suspended on its last question."""
     sessions = runtime.sessions
     await say(await sessions.create("counting", agent="counting"))
+    await runtime.actor(Tally, "counting").add("one")
+    await runtime.actor(Stock, "north").add("bolt")
     session = await sessions.create("claim", agent="claim")
     turn = await session.send("A-17")
     await waiting(session, "signal")
