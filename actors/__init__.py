@@ -4,6 +4,7 @@ from . import events
 from .handles.session import Session
 from .handles.sessions import Sessions
 from .handles.turn import Turn
+from .ports import tracing
 from .ports.agent import Agent, Compaction, Loop, Reply, Step
 from .ports.capacity import Capacity
 from .ports.hooks import Deny, Hook, Rewrite
@@ -80,6 +81,7 @@ from .values.records import (
     TurnResult,
     Wait,
 )
+from .values.retention import Retention
 from .values.types import codec_for
 
 __all__ = [
@@ -125,6 +127,7 @@ __all__ = [
     "Reasoning",
     "Reply",
     "Restoration",
+    "Retention",
     "Rewrite",
     "Role",
     "RunLog",
@@ -172,4 +175,5 @@ __all__ = [
     "tokens_used",
     "tool",
     "tool_actor",
+    "tracing",
 ]

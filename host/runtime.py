@@ -19,6 +19,7 @@ from greenroom.actors import (
     Hook,
     Price,
     Provider,
+    Retention,
     Session,
     Sessions,
     SessionView,
@@ -26,6 +27,7 @@ from greenroom.actors import (
     Toolset,
 )
 from greenroom.actors.handles.ports import Ports
+from greenroom.actors.ports.tracing import Tracer
 from greenroom.actors.rules.listing import Listing
 from greenroom.actors.session.agents import AgentRegistry
 from greenroom.actors.session.billing import Billing
@@ -34,6 +36,7 @@ from greenroom.actors.session.instances import Instances
 from greenroom.actors.session.job import JobServices
 from greenroom.actors.session.local import LocalSessions
 from greenroom.actors.session.mail import Mail
+from greenroom.actors.session.retention import Sweeper
 from greenroom.actors.session.settings import Settings
 from greenroom.actors.session.store import Store as SessionStore
 from greenroom.actors.tools.actor_classes import ActorHandle
@@ -66,7 +69,7 @@ from .tenant import Tenant
 
 Store = str | os.PathLike[str] | Journal[Listing]
 
-_PLUGIN_KINDS = (Tool, Toolset, Provider, Hook, Subscriber, Child)
+_PLUGIN_KINDS = (Tool, Toolset, Provider, Hook, Subscriber, Child, Tracer)
 _STOP_SECONDS = 5.0
 
 
@@ -103,6 +106,7 @@ class Runtime:
         idle_seconds: A session is put away after between one and two such spans unused.
         drain_seconds: How long stopping waits for running work.
         supervision: The restart budget of each session. Past it, the session is quarantined.
+        retention: When sessions are archived and deleted by age. None keeps them.
         read_only: Open the store beside its writer. Nothing runs, and nothing can be changed.
         resume: With False, only the sessions that are called carry on, and no sleeping timer rings.
         reveal_errors: With False, a model is told only the type of a tool's unexpected exception.
@@ -128,6 +132,7 @@ class Runtime:
         drain_seconds: float = 5.0,
         supervision: Policy = Policy(),
         limits: Limits = Limits(),
+        retention: Retention | None = None,
         read_only: bool = False,
         resume: bool = True,
         reveal_errors: bool = True,
@@ -140,9 +145,16 @@ class Runtime:
         for value, kind in [(supervision, Policy), (limits, Limits), *((h, Hook) for h in hooks)]:
             if not isinstance(value, kind):
                 raise InvalidArgument(f"expected a {kind.__name__}, not {value!r:.80}")
+        if not isinstance(retention, Retention | None):
+            raise InvalidArgument(f"expected a Retention, not {retention!r:.80}")
+        if retention and (read_only or not resume):
+            raise InvalidArgument("retention needs a runtime that writes and resumes")
         names = {getattr(plugin, "name", None) for plugin in plugins}
         built_in = [plugin for plugin in default_providers() if plugin.name not in names]
         self._registry = Registry([*built_in, *plugins], _PLUGIN_KINDS)
+        tracers = [tracer for _, tracer in self._registry.each(Tracer)]  # type: ignore[type-abstract]
+        if len(tracers) > 1:
+            raise PluginError("more than one plugin provides a tracer; keep one")
         self._environment = Environment(random or Random())
         self._drain_seconds = drain_seconds
         self._resume = resume
@@ -171,12 +183,14 @@ class Runtime:
             reveal_errors=reveal_errors,
             clock=clock,
             random=self._environment.random,
+            tracer=tracers[0] if tracers else None,
         )
         registry = AgentRegistry(agents, self._registry, prices or {}, limits, ChatLoop())
         self._hooks = Hooks([*(hook for _, hook in self._registry.each(Hook)), *hooks], limits)
         incognito = MemoryJournal(SessionView(), limits.incognito_bytes)
         own = SessionStore(self.journal, incognito, settings)
         self._local = LocalSessions(own, self.bus, registry, self._environment, settings)
+        self._sweeper = Sweeper(retention, self._local, clock) if retention else None
         reads, mail = self._route(self._local)
         family, billing = Family(reads, mail, settings), Billing(mail, registry, settings)
         self._ports = Ports(reads, mail, family, registry, settings, billing, self._local.admission)
@@ -227,6 +241,9 @@ class Runtime:
             if not ports.settings.read_only:
                 await self._start_plugins(root)
                 local.begin_work(self._resume)
+                if self._sweeper and self._resume:
+                    self._sweeper.start()
+                    exits.push_async_callback(self._sweeper.stop)
                 if drive := getattr(self.clock, "_drive", None):  # a test's clock rings the timers
                     exits.enter_context(drive(self))
         except BaseException:

@@ -20,7 +20,9 @@ COMMANDS = [
     for block in re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
     for line in block.splitlines()
 ]
-PAGES_WITH_A_PROGRAM = "guardrails load loops plugins tenants tool-actors tools workflows"
+PAGES_WITH_A_PROGRAM = (
+    "guardrails load loops plugins retention tenants tool-actors tools tracing workflows"
+)
 
 
 def test_the_python_prints_what_the_readme_shows(tmp_path):

@@ -89,6 +89,8 @@ class Session(SessionCalls):
     ) -> Turn:
         ports, given = self._ports, (text, key, metadata, when_busy, options, at, images)
         accepted = inputs.accepted(ports.settings, ports.agents, *given)
+        if tracer := ports.settings.tracer:
+            accepted = replace(accepted, trace=tracer.carrier())
         turn_id, ending = await ports.mail.ask(self._id, turns.Send(accepted))
         return Turn(ports, self._id, turn_id, ending)
 

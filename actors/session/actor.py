@@ -9,6 +9,7 @@ dropped and rebuilt, and jobs repeat their reports until they are stored.
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -185,7 +186,11 @@ class SessionActor(VirtualActor):
         return Decision(state, settings.clock(), self._nonce, settings.limits, in_flight)
 
     def _decide(self, state: SessionState, command: Command) -> list[Event]:
-        return self._commit(state, decide(self._decision(state), command))
+        turn = state.turn
+        events = decide(self._decision(state), command)
+        if events and self._jobs.trace:
+            self._jobs.trace.follow(turn, state, events)
+        return self._commit(state, events)
 
     def _commit(self, state: SessionState, events: list[Event]) -> list[Event]:
         if events:
@@ -346,7 +351,7 @@ class SessionActor(VirtualActor):
         if self._timer is None or self._timer.when() > loop.time() + seconds:
             if self._timer:
                 self._timer.cancel()
-            self._timer = loop.call_later(max(seconds, 0.001), tick)
+            self._timer = loop.call_later(max(seconds, 0.001), tick, context=Context())
 
     def _sleep_soon(self, _: object) -> None:
         """A run that waits should hold no memory. Its task needs a moment to unwind."""

@@ -31,6 +31,7 @@ class Family:
         self._store = store
         self._mail = mail
         self._retry = settings.retry_until_stored
+        self._tracer = settings.tracer
         self._deepest = settings.limits.session_depth
 
     async def create(
@@ -68,7 +69,9 @@ class Family:
         """Run one turn in a child session. Safe to repeat."""
         with suppress(SessionExists):
             await self._retry(lambda: self.create(child, ev.SessionCreated(agent), parent))
-        send = turns.Send(ev.InputAccepted(text, key=_TASK_KEY, options=options), screened=True)
+        trace = self._tracer.carrier() if self._tracer else None
+        task = ev.InputAccepted(text, key=_TASK_KEY, options=options, trace=trace)
+        send = turns.Send(task, screened=True)
         turn_id, ending = await self._retry(lambda: self._mail.ask(child, send))
         result = await self._mail.wait(child, turn_id, ending)
         await self._retry(lambda: self.report_usage(child))

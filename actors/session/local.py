@@ -24,6 +24,7 @@ from .admission import Admission
 from .agents import AgentRegistry
 from .job import JobServices
 from .mail import Ending, Reload, SignalWanted, Watch
+from .mail_hold import MailHolds
 from .outbox import Batcher, Outbox
 from .publisher import Publisher
 from .settings import Settings
@@ -58,6 +59,7 @@ class LocalSessions:
             mailbox=settings.limits.mailbox,
         )
         self.admission = Admission(agents, self._admit)
+        self.holds: MailHolds | None = None
         self._bus = bus
         self._settings = settings
         self._batcher = Batcher()
@@ -105,6 +107,8 @@ class LocalSessions:
 
     def ask(self, session_id: str, message: object, *, urgent: bool = False) -> asyncio.Future[Any]:
         check_loop(self._settings.loop)
+        if self.holds:
+            return self.holds.ask(session_id, message, urgent)
         return self.actors.ask(session_id, message, urgent=urgent)
 
     async def wait(self, session_id: str, turn_id: str, ending: Ending | None = None) -> TurnResult:

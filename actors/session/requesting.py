@@ -12,6 +12,7 @@ from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ModelUnav
 from ..values.errors import QuotaExceeded, TurnFailed
 from ..values.events import TurnPaused
 from ..values.quotas import Charge
+from . import request_trace
 from .admission import place_of
 from .job import Job
 from .meter import Meter
@@ -51,7 +52,7 @@ class Requester:
                 reply = await self._in_slot(model, model.capacity, request, meter)
             else:
                 self.release_slot()
-                reply = await model.generate(request, meter)
+                reply = await request_trace.generate(self._job, model, request, meter)
             meter.answered = True
             return reply
         finally:
@@ -72,7 +73,7 @@ class Requester:
         try:
             if not slot.granted:
                 await slot.acquire()
-            reply = await model.generate(request, meter)
+            reply = await request_trace.generate(self._job, model, request, meter)
             capacity.answered(slot)
             return reply
         except ModelUnavailable as error:

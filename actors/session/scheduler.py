@@ -35,6 +35,7 @@ from .requesting import Requester
 from .run_log import Offer, StoredLog
 from .step import StepJob
 from .tool_call import ToolCallJob
+from .turn_trace import TurnTrace
 
 J = TypeVar("J", bound=Job)
 
@@ -53,6 +54,8 @@ class Scheduler:
         self.stopped = False
         self.signals_checked_at = 0
         """The `seq` at which a job last looked for a sub-agent that waits for a kept signal."""
+        tracer = services.settings.tracer
+        self.trace = TurnTrace(tracer, services.agents) if tracer else None
         self._outbox = outbox
         self._on_change = on_change
         self._running: dict[str, Job] = {}
@@ -217,7 +220,7 @@ class Scheduler:
         """Run a job, and then the first job that its report gives rise to: a task is costly."""
         while job and not self.stopped:
             try:
-                report = await job.run()
+                report = await (self.trace.run(job) if self.trace else job.run())
             except asyncio.CancelledError as error:
                 if job.task.cancelling():
                     raise
@@ -240,6 +243,8 @@ class Scheduler:
 
     def stop(self) -> None:
         self.stopped = True
+        if self.trace:
+            self.trace.stop()
         for job in self.steps():
             job.requester.release_slot()
 

@@ -13,6 +13,8 @@ from greenroom.bus.retry import backoff
 from greenroom.kernel import JournalError, Limits, MailboxFull, Policy
 from greenroom.kernel.journal import short_hash
 
+from ..ports.tracing import Tracer
+
 T = TypeVar("T")
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 2.0
@@ -32,6 +34,7 @@ class Settings(Struct, kw_only=True):
     reveal_errors: bool
     clock: Callable[[], datetime]
     random: Random
+    tracer: Tracer | None = None
     loop: asyncio.AbstractEventLoop | None = None
     accepting: bool = False
     """Whether new input is taken."""

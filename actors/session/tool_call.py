@@ -72,13 +72,16 @@ class ToolCallJob(Job):
     order: CallOrder | None = None
     """Set by the scheduler, for a call that has others beside it in its message."""
     run_log: StoredLog | None = None
+    on_running: Callable[[str], object] | None = None
+    """Set by a trace. It is told the tool's name just before the tool runs."""
+    error_type: str | None = None
     _started = False
     _in_line = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._open = self.turn.calls.get(self.key) or self.turn.run_calls[self.key]
-        self.message_id = self._open.message_id
+        self.call, self.message_id = self._open.call, self._open.message_id
         self._again = self._open.started
         self._as_found = replace(self._open)  # the state's own copy changes when the tool starts
         self._result: CallResult | None = None
@@ -211,6 +214,8 @@ class ToolCallJob(Job):
         await run_log.load()
         tool, parsed = await parse_again(tool, replace(self._open, arguments=arguments), run_log)
         self.running, context = tool, self._call_context()
+        if self.on_running:
+            self.on_running(tool.name)
         token = calling.set(Invoke(tool, parsed, context))
         try:
             return self._returned(await tool.run_durably(parsed, context, run_log))
@@ -311,6 +316,8 @@ class ToolCallJob(Job):
         )
         if settings.working and await settings.retry_until_stored(store):
             self.running, self._started = tool, True
+            if self.on_running:
+                self.on_running(tool.name)
         return self.running is not None
 
     async def _store(self, command: StartTool) -> bool:
@@ -370,6 +377,7 @@ class ToolCallJob(Job):
             )
 
     def _failed(self, error: BaseException) -> CallResult:
+        self.error_type = type(error).__name__
         outcome: Outcome = "unknown" if hides_outcome(error) else "error"
         if not isinstance(error, GreenroomError):
             where = {"session_id": self.session_id, "turn_id": self.turn.id, "call_id": self.key}

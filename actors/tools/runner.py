@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from greenroom.kernel import Cell, Child, Policy, Reply, Supervisor, answer
 
+from ..ports import tracing
 from ..ports.tools import Context, Tool
 from ..values.errors import ToolError
 from .functions import Raised
@@ -84,6 +85,7 @@ class _Call:
 
     def __init__(self, invoke: Invoke, slots: Slots, outcome: Reply) -> None:
         self._invoke = invoke
+        self._span = tracing.current.get()
         self._slots = slots
         self._outcome = outcome
         self._task: asyncio.Task[Any] | None = None
@@ -111,6 +113,8 @@ class _Call:
     async def _work(self, actor: ToolActor) -> object:
         tool, arguments, context = self._invoke.tool, self._invoke.arguments, self._invoke.context
         calling.set(self._invoke)
+        if self._span:
+            self._span.enter()  # for the rest of this task
         if tool.timeout:
             seconds = tool.timeout + tool.warmup
             self._timer = actor.actor_inbox.loop.call_later(seconds, self._time_out)

@@ -115,6 +115,8 @@ class InputAccepted(Fact, frozen=True):
     """The schedule that added it."""
     rewritten: bool = False
     """A hook changed `text`, so a repeat of its key cannot be compared with it."""
+    trace: dict[str, str] | None = None
+    """The W3C trace context that its turn's spans are children of."""
 
     @property
     def needs_version_2(self) -> bool:

@@ -18,6 +18,7 @@ from . import wire
 from .calls import Batches, Call, R, Request, Stream
 from .errors import AccessDenied, Unreachable
 from .runtime_calls import GetAgents
+from .trace_context import trace_headers
 
 _CONNECT_SECONDS = 10
 _REPLY = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=600)
@@ -55,6 +56,7 @@ class HttpLink:
 
     async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
         headers = {wire.KEY_HEADER: key} if key else {}
+        headers |= trace_headers()
         if again:
             headers[wire.AGAIN_HEADER] = "1"
         async with self._send(call, headers, _REPLY) as response:

@@ -13,6 +13,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 from msgspec.structs import replace
 
+from greenroom.actors import tracing
 from greenroom.bus import GreenroomError, InvalidArgument, Log, failure_fields
 from greenroom.client import TABLE, Call, Link, Remote, Stream, Unreachable, calls, wire
 from greenroom.client.runtime_calls import CountAwake, GetMetrics
@@ -134,6 +135,7 @@ class _Api:
 
     async def _reply(self, call: Call[Any], request: AnyRequest) -> ASGIApp:
         key, again = request.headers.get(wire.KEY_HEADER), wire.AGAIN_HEADER in request.headers
+        tracing.receive(request.headers)
         reply = await self._link.call(call, key, again)
         status = call.route.status
         body = b"" if status == 204 else msgspec.json.encode(reply)

@@ -66,6 +66,8 @@ class Clock:
                 f"the clock stands at {self._now.isoformat()}, since the sessions {activity.busy} "
                 f"are still busy after {timeout:g} s; it waits for models, tools and steps"
             ) from None
+        if runtime._sweeper and runtime in self._runtimes:
+            await runtime._sweeper.sweep()
         return activity.next_due
 
     @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from greenroom.actors import Context, Image, RunOutput, Tool, ToolError, ToolSpec
+from greenroom.actors import Context, Image, RunOutput, Tool, ToolError, ToolSpec, tracing
 from greenroom.kernel import Limits
 
 from ..loops.stored_errors import stored
@@ -77,6 +77,8 @@ class CallTool(Tool):
         for variable, value in copy_context().items():  # the session's own, for any running tool
             if variable not in self._variables:
                 self._variables.run(variable.set, value)
+        if span := tracing.current.get():
+            self._variables.run(span.enter)
         return await asyncio.create_task(self._run(arguments), context=self._variables)
 
     async def _run(self, arguments: dict[str, Any]) -> RunOutput:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from greenroom.actors import Context, ModelRequest, RunLog, RunOutput, Step, TurnFailed
+from greenroom.actors import Context, ModelRequest, RunLog, RunOutput, Step, TurnFailed, tracing
 from greenroom.actors.events import StepError, StepFinished
 from greenroom.bus import GreenroomError
 from greenroom.bus.copying import isolated
@@ -142,7 +142,7 @@ class HostedTurn:
 
     async def step(self, name: str, work: Callable[[], Awaitable[Any]], scope: str = "") -> Any:
         """Return the stored JSON result of `work`, or run it. It is for a guardrail, say."""
-        return await self._take(f"step {name}", scope, work, None)
+        return await self._take(f"step {name}", scope, partial(tracing.step, name, work), None)
 
     def _check_steps(self) -> None:
         if limit := self._step.options.max_steps:

@@ -21,6 +21,7 @@ from greenroom.actors import (
     TurnResult,
     codec_for,
     tool,
+    tracing,
 )
 from greenroom.actors.events import StepFinished
 from greenroom.bus import GreenroomError, InvalidArgument
@@ -97,7 +98,7 @@ class Run(DurableContext[Deps], frozen=True, kw_only=True):
 
         async def run_and_store() -> None:
             try:
-                value = await work()
+                value = await tracing.step(name, work)
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise

@@ -21,6 +21,7 @@ from greenroom.actors import (
     tracing,
 )
 from greenroom.actors.events import InputAccepted
+from greenroom.bus.tenancy import tenant_of
 
 from ..loops.workflows import WorkflowLoop
 
@@ -59,7 +60,8 @@ def describe(work: tracing.Work) -> tuple[str, Attributes]:
         operation, own = "invoke_agent", {"gen_ai.agent.name": name}
     shared = {
         "gen_ai.operation.name": operation,
-        "gen_ai.conversation.id": work.place.session_id,
+        "gen_ai.conversation.id": work.place.session_id,  # as stored, so unique among tenants
+        "greenroom.tenant": tenant_of(work.place.session_id),
         "greenroom.turn.id": work.place.turn_id,
     }
     return f"{operation or 'step'} {name}", _known(shared | own)

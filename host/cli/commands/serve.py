@@ -4,18 +4,16 @@ import os
 import resource
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from greenroom import Runtime
-from greenroom.plugins.webhook import Webhook
 
 from ..config import flags
 from ..config.settings import Settings
 from ..exits import CommandError
-from ..hosting import hosts, loading, turn_setup
+from ..hosting import hosts, serving, turn_setup
 from ..ui import terminal
 
 
@@ -38,6 +36,10 @@ from ..ui import terminal
     multiple=True,
     help="Post these instead.",
 )
+@flags.setting("--trace/--no-trace", help="Export spans by OTLP, as the OTEL_* variables say.")
+@flags.setting("--trace-content/--no-trace-content", help="With messages, arguments and results.")
+@flags.setting("--archive-after", metavar="AGE", help="Archive sessions idle for this long: 30d.")
+@flags.setting("--delete-after", metavar="AGE", help="Delete sessions idle for this long: 90d.")
 @click.option("--ray", metavar="ADDRESS", help="Host the sessions on this Ray cluster.")
 @click.option("--shards", metavar="N", type=click.IntRange(min=1), help="With --ray.  [default: 2]")
 @click.option("--standby", is_flag=True, help="Wait for the store, and take over from its server.")
@@ -56,7 +58,7 @@ async def serve(settings: Settings, ray: str | None, shards: int | None, standby
         raise CommandError("--standby cannot go with --ray, whose front ends serve side by side")
     _raise_file_limit()
     if ray is None:
-        runtime = Runtime(settings.store, **_assemble(settings))
+        runtime = Runtime(settings.store, **serving.assemble(settings))
     else:
         runtime = _sharded(settings, ray, shards or 2)
 
@@ -76,21 +78,6 @@ async def serve(settings: Settings, ray: str | None, shards: int | None, standby
         )
 
 
-def _assemble(settings: Settings) -> dict[str, Any]:
-    """Only `serve` posts, since any other command would end with events still under way."""
-    given: dict[str, Any] = {
-        key: value
-        for key in ("topics", "concurrency", "max_attempts")
-        if (value := getattr(settings, f"webhook_{key}")) not in (None, ())
-    }
-    if given and not settings.webhook:
-        raise CommandError(f"webhook_{min(given)} is set, but no webhook; give --webhook URL")
-    parts = loading.assemble(settings)
-    if settings.webhook:
-        parts["plugins"].append(Webhook(settings.webhook, secret=settings.webhook_secret, **given))
-    return parts
-
-
 def _sharded(settings: Settings, address: str, count: int) -> Runtime:
     from greenroom.shards import Shards
 
@@ -102,7 +89,7 @@ def _sharded(settings: Settings, address: str, count: int) -> Runtime:
         skills=tuple(map(os.path.abspath, settings.skills)),
     )
     os.chdir(os.sep)  # Ray puts its caller's folder on the import path of every worker
-    setup = partial(_assemble, absolute)
+    setup = partial(serving.assemble, absolute)
     return Shards(settings.store, ray=address, shards=count, setup=setup)
 
 

@@ -53,6 +53,10 @@ class FileSettings(Struct, frozen=True, kw_only=True):
     webhook_topics: tuple[str, ...] = ()
     webhook_concurrency: int | None = None
     webhook_max_attempts: int | None = None
+    trace: bool = False
+    trace_content: bool = False
+    archive_after: str | None = None
+    delete_after: str | None = None
     plugins: dict[str, dict[str, Any]] = {}
     providers: dict[str, dict[str, Any]] = {}
     prices: dict[str, Price] = {}

@@ -22,7 +22,9 @@ URL = "postgresql://127.0.0.1/unused"
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("name", ["acting", "conforming", "crossing", "failing", "joining"])
+@pytest.mark.parametrize(
+    "name", ["acting", "conforming", "crossing", "failing", "joining", "operating"]
+)
 def test_on_a_ray_cluster(name):
     if reason := isolation.obstacle():
         pytest.skip(reason)
