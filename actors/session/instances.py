@@ -9,7 +9,7 @@ A durable actor gets a new copy of its state for each call, so undoing a call ta
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from itertools import count
@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument, RuntimeStopped
 from greenroom.bus.errors import check_loop
+from greenroom.bus.tenancy import qualified, split
 from greenroom.kernel import (
     ActorFailed,
     Child,
@@ -41,6 +42,7 @@ from ..tools.runner import NEVER_GIVE_UP
 from ..values import ids
 from ..values.errors import ToolError
 from .agents import AgentRegistry
+from .family import Family
 from .keyed_state import KeyedState, Storage
 from .mail import Inspect, Mail
 from .publisher import Publisher
@@ -68,7 +70,10 @@ class Instances:
         """Those that go by name, and have been used or given to an agent."""
         self._mail = mail
         self._settings = settings
-        self._storage = Storage(store.journal, publisher.publish, mail.delete, settings.clock)
+        open_ledger = Family(store, mail, settings).open_ledger
+        self._storage = Storage(
+            store.journal, publisher.publish, mail.delete, settings.clock, open_ledger
+        )
         self._supervisor: OnDemand | None = None
         self._reservations: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
         self._running: set[Caller] = set()
@@ -88,7 +93,7 @@ class Instances:
 
     def reserve(self, actor: ActorClass, context: Context[Any]) -> AbstractAsyncContextManager[Any]:
         """Wait for a session's instance to be free, before a call of it is stored as started."""
-        is_shared = actor.scope != "session"  # then its tool's slots do that
+        is_shared = actor.scope == "runtime"  # then its tool's slots do that
         return nullcontext() if is_shared else self._reservation(actor, actor.key_for(context))
 
     async def call(self, actor: ActorClass, request: Request) -> Any:
@@ -98,15 +103,17 @@ class Instances:
 
     # For the application
 
-    def handle(self, kind: type[DurableActor], key: str, timeout: float | None) -> ActorHandle:
+    def handle(
+        self, kind: type[DurableActor], key: str, timeout: float | None, tenant: str | None = None
+    ) -> ActorHandle:
         actor = self._addressed(kind, key)
-        return ActorHandle(actor, key, timeout, self.route, self._time_limits)
+        return ActorHandle(actor, qualified(tenant, key), timeout, self.route, self._time_limits)
 
-    async def delete(self, kind: type[DurableActor], key: str) -> bool:
+    async def delete(self, kind: type[DurableActor], key: str, tenant: str | None = None) -> bool:
         self.require_started()
         if (actor := self._addressed(kind, key)).scope == "session":
             raise InvalidArgument(f"{actor.name} belongs to its session; delete the session")
-        self._refuse_circle(actor, key, callers.get())
+        self._refuse_circle(actor, key := qualified(tenant, key), callers.get())
         try:
             await self.delete_session(ids.actor_id(actor.name, key))
         except SessionNotFound:
@@ -132,11 +139,15 @@ class Instances:
                 await self._mail.ask(request.key, _SaveActor(changed.change))
             return changed.value
 
-    async def remove(self, deleted: Iterable[str]) -> None:
-        """Stop the instances of sessions that have been deleted."""
+    async def remove(self, deleted: Sequence[str]) -> None:
+        """Stop the instances of sessions and tenants that have been deleted."""
         if group := self._supervisor:
             pools = [(each, slot) for each in self.classes.values() for slot in range(each.pool)]
-            keys = ((home, *place) for home in deleted for place in pools)
+            homes = [*deleted]
+            for tenant, name in map(split, deleted):
+                if tenant and qualified(tenant, name) == ids.ledger_id(tenant):
+                    homes += [ids.actor_id(each, qualified(tenant, "")) for each in self.classes]
+            keys = ((home, *place) for home in homes for place in pools)
             await asyncio.gather(*(group.remove(key) for key in keys if key in group))
 
     @staticmethod
@@ -187,7 +198,7 @@ class Instances:
         if actor.pool > 1:
             key = min(((home, actor, slot) for slot in range(actor.pool)), key=group.borrowers)
         # All share an instance that has no stored state, and would lose it if it slept.
-        sleeps = actor.state is not None or actor.scope == "session"
+        sleeps = actor.state is not None or actor.scope != "runtime"
         loan = await group.borrow(key, partial(self._child, actor, request.key), sleeps=sleeps)
         try:
             durable = actor.state is not None
@@ -208,7 +219,9 @@ class Instances:
         if actor.state is None:
             return Child(actor.type, actor.args, actor.kwargs, **details)
         keyed = None if actor.scope == "session" else KeyedState(self._storage, actor.name, key)
-        given = {"key": key, "_handle": self.handle, "_keyed": keyed}
+        tenant, own_key = split(key)
+        handle = partial(self.handle, tenant=tenant)
+        given = {"key": own_key, "tenant": tenant, "_handle": handle, "_keyed": keyed}
         return _DurableChild(actor.type, actor.args, actor.kwargs, **details, given=given)
 
     async def _with_state(

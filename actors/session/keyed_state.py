@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from greenroom.bus import Event
+from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import ActorFailed, SessionDamaged, SessionNotFound
 from greenroom.kernel.journal import Journal
 
@@ -33,6 +34,7 @@ class Storage(Struct, frozen=True):
     publish: Callable[[Event], None]
     delete: Callable[[str], Awaitable[None]]
     clock: Callable[[], datetime]
+    open_ledger: Callable[[str], Awaitable[None]]
 
 
 class KeyedState:
@@ -43,6 +45,8 @@ class KeyedState:
         self._name, self._key = name, key
         self._segment = self._seq = 0
         self._id = self._root = ids.actor_id(name, key)
+        self._tenant = tenant_of(key)
+        self._above = (ids.ledger_id(self._tenant),) if self._tenant else ()
         self.saved: ev.ActorSaved | None = None
         self.is_current = False
         """False until it is loaded, and after a save whose outcome is not known."""
@@ -76,7 +80,9 @@ class KeyedState:
         """Returns once it is synced. After a `JournalError` it may or may not be stored."""
         storage, self.is_current = self._storage, False
         if not self._seq:
-            events = [self._next_event(ev.SessionCreated("", hidden=True))]
+            if self._tenant:
+                await storage.open_ledger(self._tenant)
+            events = [self._next_event(self._created(self._above, {}))]
         elif self._seq * (len(msgspec.json.encode(saved)) + _RECORD_BYTES) > _SEGMENT_BYTES:
             events = [self._next_event(await self._next_segment())]
         else:
@@ -99,8 +105,10 @@ class KeyedState:
         self._id, self._seq = self._segment_id(self._segment), 0
         if await self._storage.journal.entry(self._id):
             await self._storage.delete(self._id)
-        metadata = {"segment": self._segment}
-        return ev.SessionCreated("", metadata=metadata, ancestors=(self._root,), hidden=True)
+        return self._created((*self._above, self._root), {"segment": self._segment})
+
+    def _created(self, ancestors: tuple[str, ...], metadata: dict[str, int]) -> ev.SessionCreated:
+        return ev.SessionCreated("", "", metadata, ancestors, hidden=True, tenant=self._tenant)
 
     def _segment_id(self, number: int) -> str:
         return ids.actor_id(self._name, self._key, number % 2)

@@ -10,6 +10,7 @@ import pykka
 from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import Child, LoopActor, TimeLimits, check_choice
 
 from ..ports.tools import DEFAULT_TIMEOUT, Context
@@ -18,7 +19,7 @@ from .method_call import Request, callers
 
 A = TypeVar("A", bound=type)
 
-Scope = Literal["session", "runtime"]
+Scope = Literal["session", "tenant", "runtime"]
 
 _NAME = re.compile(r"[\w.-]{1,64}")
 
@@ -78,6 +79,7 @@ class DurableActor(LoopActor):
     state: Any = _OnlyInCalls()
     key: str
     """Its key, or with `scope="session"` its session's id. Set after `__init__`."""
+    tenant: str | None
     _handle: Callable[[type["DurableActor"], str, float | None], ActorHandle]
     _state_type: ClassVar[StateType]
 
@@ -89,7 +91,7 @@ class DurableActor(LoopActor):
     def actor(
         self, kind: type["DurableActor"], key: str = "", *, timeout: float | None = DEFAULT_TIMEOUT
     ) -> ActorHandle:
-        """Another durable actor, as from `runtime.actor`."""
+        """Another durable actor of the same tenant, as from `runtime.actor`."""
         return self._handle(kind, key, timeout)
 
 
@@ -109,7 +111,7 @@ def tool_actor(
     """Say who shares an instance of an actor class that has `@tool` methods.
 
     Args:
-        scope: "session" gives each session its own instance. With "runtime" all share one.
+        scope: "session" or "tenant" gives each its own instance. With "runtime" all share one.
         pool: How many instances there may be in that scope. A call goes to one that is free.
         name: What its state is stored under, and shards know it by. The class's name if not given.
 
@@ -162,8 +164,10 @@ class ActorClass:
         """Whether its name stands for it, on every shard. Any other is this process's own."""
 
     def key_for(self, context: Context[Any]) -> str:
-        """The key of the instance that serves a tool call."""
-        return context.session_id if self.scope == "session" else ""
+        """The key of the instance that serves a tool call, as it is stored."""
+        if self.scope == "runtime":
+            return ""
+        return qualified(context.tenant, context.session_id if self.scope == "session" else "")
 
     def label(self, key: str) -> str:
         return f"{self.name}/{key}" if key else self.name

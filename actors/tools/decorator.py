@@ -76,10 +76,8 @@ def tool(
         if signature.is_method:
             if isolation:
                 raise InvalidArgument(f"{called} runs in its actor, not a process")
-            if signature.positional:
-                raise InvalidArgument(
-                    f"{called} is a method, so it must take its arguments by name"
-                )
+            if signature.context_name in signature.positional:  # shards send it on by its name
+                raise InvalidArgument(f"{called} is a method, so it must take its context by name")
             return MethodTool(function, signature, **options)
         if isolation:
             from .processes import ProcessTool

@@ -8,6 +8,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import pykka
@@ -17,8 +18,10 @@ from greenroom.bus import GreenroomError
 from greenroom.kernel import ActorFailed, Cell, answer, ask
 from greenroom.kernel.pykka_bridge import Apply, apply_on_thread
 
+from ..ports import tracing
 from ..values.events import ActorSaved
 from .functions import Raised
+from .lazy import awaited, drained
 from .runner import GRACE_SECONDS, calling
 
 Around = Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
@@ -55,6 +58,7 @@ class MethodCall:
         self._name, self._args, self._kwargs = name, args, kwargs
         self._contained = contained
         self._invoke = calling.get()
+        self._span = tracing.current.get()
         self._began = self._answered = False
         self._task: asyncio.Task[Any] | None = None
         self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -129,7 +133,15 @@ class MethodCall:
         self._require_wanted()
         if self._invoke:
             calling.set(self._invoke)
+        if self._span:
+            self._span.enter()  # the call has context variables of its own
         return getattr(actor, self._name)(*self._args, **self._kwargs)
+
+    def _is_tool(self) -> bool:
+        """Whether the result is for a model, so that what is lazy in it must be read now."""
+        return (
+            self._invoke is not None and getattr(self._invoke.tool, "attribute", None) == self._name
+        )
 
     def _require_wanted(self) -> None:
         if self._outcome.cancelled():
@@ -137,7 +149,8 @@ class MethodCall:
 
     def _on_thread(self, actor: Any) -> Any:
         try:
-            return self._call(actor)
+            value = self._call(actor)
+            return drained(value) if self._is_tool() else value
         except BaseException as error:
             return self._contain(error)
 
@@ -153,7 +166,10 @@ class MethodCall:
         self._task = asyncio.current_task(actor.actor_inbox.loop)
         try:
             value = self._call(actor)
-            value = await value if inspect.isawaitable(value) else value
+            if self._is_tool():
+                value = await awaited(partial(_settled, value))
+            else:
+                value = await _settled(value)
         except asyncio.CancelledError:
             if not self._outcome.cancelled():
                 raise
@@ -172,3 +188,7 @@ class MethodCall:
             cause, error = error, RuntimeError(f"{self._name} raised {error!r}")
             error.__cause__ = cause
         return Raised(error)
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

@@ -16,6 +16,7 @@ from ..rules.decision import StateChange
 from ..values.events import ActorSaved
 from .actor_classes import ActorClass, DurableActor
 from .functions import FunctionTool
+from .lazy import awaited
 from .method_call import MethodCall, Request
 
 
@@ -53,6 +54,10 @@ class _BoundMethod(FunctionTool):
                 "for async methods, subclass LoopActor"
             )
 
+    @property
+    def is_ordered(self) -> bool:
+        return True
+
     def order_key(self, arguments: Any, context: Context[Any]) -> Hashable | None:
         own = super().order_key(arguments, context)
         return self._instance() if own is None else own
@@ -72,16 +77,17 @@ class InstanceTool(_BoundMethod):
         else:
             self.concurrency = method.concurrency
             self.group = self  # its limit is over all sessions, and each instance has its own
-            # A call with no stored result has had no effect on the state.
-            self.idempotent = self.idempotent or actor.state is not None
+            # A call with no stored result has had no effect on a session's state.
+            if actor.scope == "session" and actor.state is not None:
+                self.idempotent = True
 
     def _instance(self) -> Hashable | None:
         return self.actor if self.actor.pool == 1 else None
 
     async def run(self, arguments: InstanceCall, context: Context[Any]) -> object:
-        actor, kwargs = self.actor, self.signature.with_context(arguments.arguments, context)
+        actor, (args, kwargs) = self.actor, self.signature.bind(arguments.arguments, context)
         request = Request(
-            *(actor.key_for(context), self.attribute, (), kwargs, self.timeout),
+            *(actor.key_for(context), self.attribute, args, kwargs, self.timeout),
             incognito=context.incognito,
             before=arguments.states().get(actor.name) if actor.scope == "session" else None,
         )
@@ -96,15 +102,14 @@ class RefTool(_BoundMethod):
         self._ref = ref
 
     async def run(self, arguments: Any, context: Context[Any]) -> object:
-        kwargs = self.signature.with_context(arguments, context)
-        call = MethodCall(self.attribute, (), kwargs, contained=True)
+        call = MethodCall(self.attribute, *self.signature.bind(arguments, context), contained=True)
         made = call.make(self._ref, self.timeout, has_thread=not self.interruptible, owned=False)
         return await _finished(await made)
 
 
 async def _finished(value: object) -> object:
     """A thread answers with a coroutine if the method is async behind a plain decorator."""
-    return await value if inspect.iscoroutine(value) else value
+    return await awaited(lambda: value) if inspect.iscoroutine(value) else value
 
 
 def actor_tools(

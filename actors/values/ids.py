@@ -76,7 +76,9 @@ def shared_id(name: str) -> str:
 
 def actor_id(name: str, key: str, segment: int | None = None) -> str:
     """The id of the hidden session that holds an actor's state, or of a later segment of it."""
-    return _SEPARATOR.join(("actor" if segment is None else f"actor{segment}", name, key))
+    tenant, key = split(key)
+    kind = "actor" if segment is None else f"actor{segment}"
+    return qualified(tenant, _SEPARATOR.join((kind, name, key)))
 
 
 def check_id(session_id: object) -> str:

@@ -16,7 +16,9 @@ from greenroom.actors.handles.ports import Ports
 from greenroom.actors.session.instances import Instances
 from greenroom.actors.tools.actor_classes import ActorClass
 from greenroom.actors.tools.method_call import Request
+from greenroom.actors.values.ids import ledger_id
 from greenroom.bus import Event, InvalidArgument
+from greenroom.bus.tenancy import qualified, tenant_of
 from greenroom.kernel import well_formed
 
 from .directory import Directory
@@ -33,7 +35,8 @@ class _SentContext(Struct, frozen=True):
     def of(cls, context: Context[Any]) -> "_SentContext":
         fields = asdict(context)
         del fields["deps"], fields["session"], fields["progress"]
-        return cls(context.session_id, {name: _plain(value) for name, value in fields.items()})
+        session_id = qualified(context.tenant, context.session_id)
+        return cls(session_id, {name: _plain(value) for name, value in fields.items()})
 
 
 def _plain(value: object) -> object:
@@ -64,7 +67,8 @@ class RoutedInstances:
         directory, home = self._directory, self._instances.home_of(actor, request.key)
         if actor.scope == "session":
             return await directory.at_home(home, attempt)
-        return await attempt(directory.shard_of(home))
+        tenant = tenant_of(home)  # its hidden sessions are below its ledger
+        return await attempt(directory.shard_of(ledger_id(tenant) if tenant else home))
 
     async def serve(self, name: str, packed_class: bytes | None, request: Request) -> bytes:
         """A class that this shard's agents have is used as it is here, with its arguments."""
@@ -84,7 +88,10 @@ class RoutedInstances:
             name: MappingProxyType(value) if isinstance(value, dict) else value
             for name, value in sent.fields.items()
         }
-        settings, session = self._ports.settings, Session(self._ports, sent.session_id)
+        settings, session = (
+            self._ports.settings,
+            Session(self._ports.of_tenant(sent.fields["tenant"]), sent.session_id),
+        )
         progress = self._progress(sent, method, asyncio.get_running_loop())
         return Context(deps=settings.deps, session=session, progress=progress, **fields)
 
