@@ -229,7 +229,7 @@ class Stateless(DurableActor):
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        (lambda: tool_actor(scope="tenant"), "scope must be one of session, runtime"),
+        (lambda: tool_actor(scope="user"), "scope must be one of session, tenant, runtime"),
         (lambda: tool_actor(pool=0), "from 1 up"),
         (lambda: tool_actor(dict), "not a subclass of LoopActor"),
         (lambda: basket(LoopActor, name="a$$b"), "1 to 64"),

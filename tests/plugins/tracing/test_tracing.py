@@ -8,12 +8,14 @@ import sys
 from datetime import timedelta
 
 import aiohttp
+import pykka
 import pytest
 
 import greenroom
 from greenroom import (
     Agent,
     InvalidArgument,
+    LoopActor,
     ModelError,
     Price,
     Run,
@@ -410,3 +412,16 @@ def test_options_that_cannot_be_honoured_are_refused(traces, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
     with pytest.raises(InvalidArgument, match="http/json"):
         Tracing(otlp=True)
+
+
+@pytest.mark.parametrize("base", [LoopActor, pykka.ThreadingActor])
+async def test_a_span_in_an_actors_method_hangs_under_its_own_call(host, traces, base):
+    class Clerk(base):
+        @tool
+        def file(self) -> None:
+            with traces.span("filing"):
+                pass
+
+    calls = [ToolCall("file")] * 2
+    await say(await host.session(*calls, tools=[Clerk], runtime=traces.on()))
+    assert traces.outline().count("      filing") == 2
