@@ -95,7 +95,7 @@ async def backlog() -> str:
 
 
 async def overload() -> str:
-    slots, steps, latency, seconds, finished = 8, 5, 0.2, 20, 0
+    slots, steps, latency, warm_up, seconds, finished = 8, 5, 0.2, 5, 25, 0
 
     async def work(step: int) -> int:
         return step
@@ -105,7 +105,7 @@ async def overload() -> str:
         await asyncio.sleep(latency)
         if (step := len(messages) // 2 + 1) < steps:
             return reply(("work", {"step": step}))
-        finished += 1
+        finished += time.monotonic() > began + warm_up
         return reply()
 
     async def arrive() -> None:
@@ -117,7 +117,7 @@ async def overload() -> str:
         for number in range(int(3 * capacity * seconds)):
             await asyncio.sleep(began + number / (3 * capacity) - time.monotonic())
             arrivals.create_task(arrive())
-        share = finished / (capacity * (time.monotonic() - began))
+        share = finished / (capacity * (time.monotonic() - began - warm_up))
     return f"offered three times the capacity, 5-step turns finish at {share:.0%} of it"
 
 
