@@ -10,6 +10,7 @@ from .event import DELETED, Event
 from .feed import Cursor, Feed, Placed
 from .patterns import Pattern
 from .state import Span, SubscriptionState, Verdicts
+from .tenancy import tenant_of
 
 _PAGE = 512
 
@@ -56,18 +57,20 @@ class Backlog:
         self, cursor: Cursor, state: SubscriptionState, verdicts: Verdicts
     ) -> SubscriptionInfo:
         async with self._lock:
-            await self._count(Pattern(state.pattern), cursor)
+            await self._count(Pattern(state.pattern, tenant_of(state.name)), cursor)
             held = list(filter(self._exists, state.held))
             fates = [verdicts.get(span.ticket) for span in state.parked if self._exists(span)]
             lag = self._events.total() + sum(span.count for span in held) + fates.count("retry")
-            lag += self._tombstones.total() if self._pattern.matches(DELETED) else 0
+            if self._pattern.matches(DELETED):
+                gone = self._tombstones.items()
+                lag += sum(n for (_, each), n in gone if self._pattern.selects(DELETED, each))
             failing = {span.session_id for span in held if span.attempts}
             return SubscriptionInfo(state.name, state.pattern, lag, len(failing), fates.count(None))
 
     async def parked(self, cursor: Cursor, state: SubscriptionState) -> list[Span]:
         """Those whose session has not been deleted since."""
         async with self._lock:
-            await self._count(Pattern(state.pattern), cursor)
+            await self._count(Pattern(state.pattern, tenant_of(state.name)), cursor)
             return list(filter(self._exists, state.parked))
 
     def _exists(self, span: Span) -> bool:
@@ -81,10 +84,10 @@ class Backlog:
             if event.topic == DELETED:
                 del self._events[partition, event.session_id]
                 self._tombstones[partition, event.session_id] += 1
-            elif pattern.matches(event.topic):
+            elif pattern.selects(event.topic, event.session_id):
                 self._events[partition, event.session_id] += 1
         async for partition, _, event in self._between(self._cursor, cursor):
-            if event.topic == DELETED or pattern.matches(event.topic):
+            if event.topic == DELETED or pattern.selects(event.topic, event.session_id):
                 counts = self._tombstones if event.topic == DELETED else self._events
                 counts[key := (partition, event.session_id)] -= 1
                 if counts[key] <= 0:

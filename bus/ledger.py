@@ -96,7 +96,7 @@ class Ledger:
             self.head[partition], number = position, None
             if event.topic == DELETED:
                 self._forget(event.session_id or "")
-            if self._pattern.matches(event.topic):
+            if self._pattern.selects(event.topic, event.session_id):
                 span = Span.of(partition, event)
                 if span.session_id in self.held:
                     self._hold(span)
@@ -124,7 +124,7 @@ class Ledger:
         self._lanes[span.session_id].queued = False
         spans.popleft()
         for event in events:
-            if self._pattern.matches(event.topic):
+            if self._pattern.selects(event.topic, event.session_id):
                 attempts = span.attempts if event.seq == span.seq else 0
                 one = replace(Span.of(span.partition, event), attempts=attempts, ticket=span.ticket)
                 deliveries.append((self._give(one, passed=True), event))

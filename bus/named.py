@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from .copying import isolated
 from .errors import GreenroomError, InvalidArgument, RuntimeStopped
 from .event import Event
 from .feed import Cursor, Feed
@@ -60,6 +59,7 @@ class NamedSubscription(Subscription):
         self._unsaved = self._unread = 0
         self._page: deque[Delivery] = deque()
         self._current: int | None = None
+        self._revoked = False
 
     @property
     def lag(self) -> int:
@@ -78,6 +78,10 @@ class NamedSubscription(Subscription):
         if max_attempts is not None and self._store is None:
             raise InvalidArgument("this journal cannot store parked events; omit max_attempts")
         self._max_attempts = max_attempts
+
+    def revoke(self) -> None:
+        self._revoked = True
+        super().revoke()
 
     def look_for_verdicts(self) -> None:
         self._poll_at = 0.0
@@ -145,7 +149,7 @@ class NamedSubscription(Subscription):
             if room > 0:
                 deliveries, more = await self._read(room)
                 if deliveries:
-                    return [(number, isolated(event)) for number, event in deliveries]
+                    return [(number, self._readers_copy(event)) for number, event in deliveries]
                 if more:
                     await asyncio.sleep(0)  # a journal in memory never suspends
                     continue
@@ -181,7 +185,7 @@ class NamedSubscription(Subscription):
         if span:
             deliveries += ledger.release(span, again)
         if page:
-            matching = sum(self.pattern.matches(each.event.topic) for each in page)
+            matching = sum(self.pattern.selects(e.topic, e.session_id) for _, _, e in page)
             self._unread = max(0, self._unread - matching)
             deliveries += ledger.admit(page)
         return deliveries, bool(page or span)
@@ -215,7 +219,7 @@ class NamedSubscription(Subscription):
     async def save(self) -> None:
         """Store how far the subscriber has got."""
         async with self._saving:
-            if (progress := self.progress()) is None:
+            if self._revoked or (progress := self.progress()) is None:
                 return
             (cursor, state), handled = progress, self._unsaved
             self._save_by = asyncio.get_running_loop().time() + _POLL_SECONDS

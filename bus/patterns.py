@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from .errors import InvalidArgument
 from .event import VERSION_1_TOPICS
+from .tenancy import is_hidden, tenant_of
 
 _SEGMENT = re.compile(r"[^\s.*\x00-\x1f\ud800-\udfff]+")
 _MAX_LENGTH = 256
@@ -27,11 +28,13 @@ def check_own_topic(topic: str, reserved: Collection[str] = VERSION_1_TOPICS) ->
 class Pattern:
     """A checked topic pattern, or several joined by " | ".
 
-    `**` stands last and matches any remainder, an empty one too.
+    `**` stands last and matches any remainder, an empty one too. With a `tenant`, it selects
+    that tenant's events alone.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, tenant: str | None = None) -> None:
         self.text = text
+        self.tenant = tenant
         self._choices: list[tuple[list[str], bool]] = []
         for choice in text.split(" | ") if isinstance(text, str) else [""]:
             segments = choice.split(".")
@@ -43,6 +46,15 @@ class Pattern:
                     "and '**' comes last, as in 'session.*' or 'turn.**'"
                 )
             self._choices.append((segments, open_ended))
+
+    def selects(self, topic: str, session_id: str | None) -> bool:
+        """Whether a subscriber gets this event. One with no session is routed by its owner."""
+        if self.tenant is not None and session_id is not None:
+            if tenant_of(session_id) != self.tenant:
+                return False
+            if topic.startswith("session.") and is_hidden(session_id):
+                return False
+        return self.matches(topic)
 
     def matches(self, topic: str) -> bool:
         segments = topic.split(".")

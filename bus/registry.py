@@ -12,6 +12,7 @@ from .feed import Cursor, Feed
 from .named import NamedSubscription
 from .sizes import QUEUE_BYTES, weight
 from .state import Span, SubscriptionState, SubscriptionStore, read_span
+from .tenancy import split, tenant_of
 
 
 def check_name(name: str) -> None:
@@ -29,11 +30,14 @@ class Registry:
         self._backlogs: dict[str, Backlog] = {}
         self._judging = asyncio.Lock()
 
-    async def describe(self) -> list[SubscriptionInfo]:
+    async def describe(self, tenant: str | None) -> list[SubscriptionInfo]:
+        """The subscriptions of one tenant, or with None all of them."""
         store, found = self._require_store(), []
         stored = {state.name: state for state in await store.states()}
         self._backlogs = {name: self._backlogs.get(name) or Backlog(self._feed) for name in stored}
         for name, backlog in sorted(self._backlogs.items()):
+            if tenant not in (None, tenant_of(name)):
+                continue
             consumer = self._consumer(name)
             if progress := consumer and consumer.progress():
                 cursor, state = progress
@@ -94,11 +98,11 @@ class Registry:
 
     async def _stored(self, name: str) -> tuple[Cursor, SubscriptionState]:
         """Callers hear only of parked events that a crash would keep."""
-        check_name(name)
+        check_name(split(name)[1] if isinstance(name, str) else name)
         if consumer := self._consumer(name):
             await consumer.save()
         if (cursor := await self._feed.load_cursor(name)) is None:
-            raise InvalidArgument(f"there is no subscription named {name!r}")
+            raise InvalidArgument(f"there is no subscription named {split(name)[1]!r}")
         return cursor, await self._require_store().load(name) or SubscriptionState(name, "**")
 
     def _require_store(self) -> SubscriptionStore:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pykka
@@ -19,6 +20,7 @@ from .patterns import Pattern, check_own_topic
 from .registry import Registry, check_name
 from .sizes import check_published
 from .subscriptions import LiveSubscription, Start, Subscription
+from .tenancy import split, tenant_of
 
 log = Log("greenroom.bus")
 
@@ -46,6 +48,8 @@ class Bus:
         self._built_in = {GAP, *built_in}
         self._clock = clock
         self._by_topic: list[Subscription] = []
+        self._by_tenant: dict[str, list[Subscription]] = {}
+        self._by_name: dict[str, Subscription] = {}
         self._by_session: dict[str | None, list[Subscription]] = {}
         self._routes: dict[str, list[Subscription]] = {}
         self._attachments: list[Attachment] = []
@@ -62,24 +66,13 @@ class Bus:
         buffer: int = DEFAULT_BUFFER,
     ) -> Subscription:
         """Subscribe with `async with`. A `name` makes it durable, for stored events only."""
-        if start not in ("now", "beginning"):
-            raise InvalidArgument(f"start must be 'now' or 'beginning', not {start!r}")
         if name is not None:
             check_name(name)
-            return NamedSubscription(
-                Pattern(pattern),
-                self._join,
-                self._leave,
-                self._feed,
-                self._registry.store,
-                name,
-                start,
-            )
-        if start == "beginning":
-            raise InvalidArgument("start='beginning' reads stored events, so it needs a name")
-        if buffer < 1:
-            raise InvalidArgument(f"buffer must be at least 1, not {buffer}")
-        return LiveSubscription(Pattern(pattern), self._join, self._leave, buffer)
+            if tenant := tenant_of(name):
+                raise InvalidArgument(
+                    f"{name!r} is a tenant's subscription; use runtime.tenant({tenant!r}).bus"
+                )
+        return self._subscribe(Pattern(pattern), name, start, buffer, None)
 
     async def attach(
         self,
@@ -102,23 +95,12 @@ class Bus:
         Raises:
             SubscriptionBusy: The name has a consumer already.
         """
-        callback = partial(self._ask, target) if isinstance(target, pykka.ActorRef) else target
-        if not callable(callback):
-            raise InvalidArgument(f"a subscriber is a callable or an ActorRef, not {target!r}")
-        check_delivery(name, concurrency, max_attempts)
         subscription = self.subscribe(pattern, name=name, start=start)
-        subscription.park_after(max_attempts)
-        attachment = Attachment(await subscription.__aenter__(), callback, concurrency)
-        self._attachments = [*(a for a in self._attachments if not a.closed), attachment]
-        return attachment
+        return await self._attach(subscription, target, concurrency, max_attempts)
 
     async def named(self) -> list[SubscriptionInfo]:
         """Every named subscription with its lag, whether or not it has a consumer."""
-        check_loop(self.loop)
-        if self._registry.store is None:  # all that is known is what consumers have heard of
-            open_ = (each for each in self._by_topic if each.name)
-            return [SubscriptionInfo(e.name or "", e.pattern.text, e.lag) for e in open_]
-        return await self._registry.describe()
+        return await self._describe(None)
 
     async def parked(
         self, name: str, *, session_id: str | None = None, limit: int = 1000
@@ -157,10 +139,7 @@ class Bus:
         Raises:
             LimitExceeded: `data` holds over 64 MiB of text, or over 500,000 values.
         """
-        self._check_running()
-        self.check_own_topic(topic)
-        check_published(data)
-        self.emit(Event(topic, None, None, None, self._clock(), data))
+        await self._publish(self._own_event(topic, data))
 
     # The rest is for the runtime that owns the bus.
 
@@ -177,6 +156,10 @@ class Bus:
             self._routes[event.topic] = route
         for subscription in route:
             subscription.offer(event)
+        if self._by_tenant:
+            for subscription in self._by_tenant.get(event.tenant or "", ()):
+                if subscription.pattern.selects(event.topic, event.session_id):
+                    subscription.offer(event)
         if event.session_id in self._by_session:
             self.show(event.session_id, event)
 
@@ -201,14 +184,14 @@ class Bus:
 
     def subscriptions(self) -> list[Subscription]:
         """The open subscriptions by topic, for measuring their lag."""
-        return list(self._by_topic)
+        return [*self._by_topic, *chain.from_iterable(self._by_tenant.values())]
 
     async def stop(self, grace: float) -> None:
         """Let callbacks finish for `grace` seconds, save the cursors and wake every reader."""
         self._stopped = True
-        named = [each for each in self._by_topic if isinstance(each, NamedSubscription)]
+        named = [each for each in self._by_name.values() if isinstance(each, NamedSubscription)]
         await asyncio.gather(*(attachment.close(grace) for attachment in self._attachments))
-        for group in (self._by_topic, *self._by_session.values()):
+        for group in (self.subscriptions(), *self._by_session.values()):
             for subscription in group:
                 subscription.stop()
         for subscription in named:
@@ -217,25 +200,108 @@ class Bus:
             except GreenroomError as error:
                 log.warning("cursor not saved", name=subscription.name, error=str(error))
 
+    # These take stored names. A tenant's view calls them, and a front end of shards extends them.
+
+    def _subscribe(
+        self,
+        pattern: Pattern,
+        name: str | None,
+        start: Start,
+        buffer: int,
+        show: Callable[[Event], Event] | None,
+    ) -> Subscription:
+        subscription: Subscription
+        if start not in ("now", "beginning"):
+            raise InvalidArgument(f"start must be 'now' or 'beginning', not {start!r}")
+        if name is not None:
+            stores = (self._feed, self._registry.store)
+            subscription = NamedSubscription(pattern, self._join, self._leave, *stores, name, start)
+        elif start == "beginning":
+            raise InvalidArgument("start='beginning' reads stored events, so it needs a name")
+        elif buffer < 1:
+            raise InvalidArgument(f"buffer must be at least 1, not {buffer}")
+        else:
+            subscription = LiveSubscription(pattern, self._join, self._leave, buffer)
+        subscription._show = show
+        return subscription
+
+    async def _attach(
+        self, subscription: Subscription, target: Target, concurrency: int, max_attempts: int | None
+    ) -> Attachment:
+        callback = partial(self._ask, target) if isinstance(target, pykka.ActorRef) else target
+        if not callable(callback):
+            raise InvalidArgument(f"a subscriber is a callable or an ActorRef, not {target!r}")
+        check_delivery(subscription.name, concurrency, max_attempts)
+        subscription.park_after(max_attempts)
+        attachment = Attachment(await subscription.__aenter__(), callback, concurrency)
+        self._attachments = [*(a for a in self._attachments if not a.closed), attachment]
+        return attachment
+
+    def _own_event(self, topic: str, data: Any) -> Event:
+        self._check_running()
+        self.check_own_topic(topic)
+        check_published(data)
+        return Event(topic, None, None, None, self._clock(), data)
+
+    async def _publish(self, event: Event) -> None:
+        self.emit(event)
+
+    async def _describe(self, tenant: str | None) -> list[SubscriptionInfo]:
+        check_loop(self.loop)
+        if self._registry.store is not None:
+            return await self._registry.describe(tenant)
+        return [  # all that is known is what consumers have heard of
+            SubscriptionInfo(name, each.pattern.text, each.lag)
+            for name, each in self._by_name.items()
+            if tenant in (None, each.pattern.tenant)
+        ]
+
+    async def _revoke_named(self, tenant: str) -> None:
+        """Stop the consumers of a tenant's named subscriptions, and free the names."""
+        check_loop(self.loop)
+        for subscription in [each for each in self._by_tenant.get(tenant, ()) if each.name]:
+            subscription.revoke()
+            self._leave(subscription)
+            await subscription.save()  # it only waits for a save that is under way
+            await self._registry.drop(subscription.name or "")
+
+    async def _drop_named(self, tenant: str) -> None:
+        for state in await store.states() if (store := self._registry.store) else ():
+            if tenant_of(state.name) == tenant:
+                await self.drop(state.name)
+
     def _join(self, subscription: Subscription) -> None:
         self._check_running()
         if subscription.name is not None:
             self._check_free(subscription.name)
-        self._by_topic.append(subscription)
-        self._routes.clear()
+            self._by_name[subscription.name] = subscription
+        if tenant := subscription.pattern.tenant:
+            self._by_tenant.setdefault(tenant, []).append(subscription)
+        else:
+            self._by_topic.append(subscription)
+            self._routes.clear()
 
     def _leave(self, subscription: Subscription) -> None:
-        if subscription in self._by_topic:
+        if (name := subscription.name) and self._by_name.get(name) is subscription:
+            del self._by_name[name]
+        if tenant := subscription.pattern.tenant:
+            if subscription in (own := self._by_tenant.get(tenant, [])):
+                own.remove(subscription)
+                if not own:
+                    del self._by_tenant[tenant]
+        elif subscription in self._by_topic:
             self._by_topic.remove(subscription)
             self._routes.clear()
 
     def _consumer(self, name: str) -> NamedSubscription | None:
-        named = (each for each in self._by_topic if isinstance(each, NamedSubscription))
-        return next((each for each in named if each.name == name), None)
+        consumer = self._by_name.get(name)
+        return consumer if isinstance(consumer, NamedSubscription) else None
 
     def _check_free(self, name: str) -> None:
-        if any(each.name == name for each in self._by_topic):
-            raise SubscriptionBusy(f"subscription {name!r} has a consumer; close that one first")
+        if name in self._by_name:
+            raise SubscriptionBusy(
+                f"subscription {split(name)[1]!r} has a consumer; close that one first"
+            )
 
     def _check_running(self) -> None:
         if self._stopped:

@@ -24,6 +24,7 @@ class Subscription:
     """
 
     name: str | None = None
+    """The name under which it is stored, if it is durable."""
 
     def __init__(
         self,
@@ -33,6 +34,7 @@ class Subscription:
     ) -> None:
         self.pattern = pattern
         self._join = join
+        self._show: Callable[[Event], Event] | None = None
         self._leave = leave
         self._wakeup = asyncio.Event()
         self._entered_on: asyncio.AbstractEventLoop | None = None
@@ -55,6 +57,10 @@ class Subscription:
     def stop(self) -> None:
         self._stopped = True
         self._wakeup.set()
+
+    def revoke(self) -> None:
+        """Its name is no longer its own: stop, and save nothing more."""
+        self.stop()
 
     async def __aenter__(self) -> Self:
         self._join(self)
@@ -91,6 +97,9 @@ class Subscription:
 
     async def save(self) -> None:
         """Store how far the subscriber has got, if the subscription is durable."""
+
+    def _readers_copy(self, event: Event) -> Event:
+        return isolated(self._show(event) if self._show else event)
 
     def _check_entered(self) -> None:
         if self._entered_on is None:
@@ -150,4 +159,4 @@ class LiveSubscription(Subscription):
             await self._wakeup.wait()
         event, size = self._events.popleft()
         self._bytes -= size
-        return isolated(event)
+        return self._readers_copy(event)

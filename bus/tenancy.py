@@ -33,5 +33,10 @@ def split(stored: str) -> tuple[str | None, str]:
     return (tenant, name) if mark and _TENANT.fullmatch(tenant) else (None, stored)
 
 
+def is_hidden(stored: str) -> bool:
+    """Whether a session only holds a tenant's ledger or shared memory, and so is never listed."""
+    return split(stored)[1].startswith("$$")
+
+
 def tenant_of(stored: str | None) -> str | None:
     return split(stored)[0] if stored and _MARK in stored else None

@@ -15,6 +15,8 @@ from greenroom.bus import Event, InvalidArgument, RuntimeStopped
 from greenroom.bus.attachment import check_delivery
 from greenroom.kernel import Deadlock
 
+from .tenant import Tenant
+
 _CHECK_SECONDS = 0.5
 _END = object()
 
@@ -216,19 +218,19 @@ def blocking(runtime: Startable) -> BlockingRuntime: ...
 
 
 @overload
-def blocking(runtime: SessionCalls) -> Blocking: ...
+def blocking(runtime: SessionCalls | Tenant) -> Blocking: ...
 
 
 def blocking(runtime: Any) -> Blocking:
-    """The calls of a `Runtime`, a client or a `Session`, for any thread but its event loop's.
+    """The calls of a `Runtime`, a client, a `Tenant` or a `Session`, for any other thread.
 
     One that is running is used as it is. Otherwise `with`, or `start()` and `stop()`, run it on
     a background thread.
     """
-    if isinstance(runtime, Session):
+    if isinstance(runtime, (Session, Tenant)):
         return Blocking(runtime, _Portal(runtime.loop))
     if not hasattr(runtime, "sessions"):
         raise InvalidArgument(
-            "blocking() takes a Runtime, a client or a Session; for a URL, use connect()"
+            "blocking() takes a Runtime, a client, a Tenant or a Session; for a URL, use connect()"
         )
     return BlockingRuntime(runtime)

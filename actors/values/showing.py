@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from greenroom.bus import Event
 from greenroom.bus.tenancy import split
+from greenroom.kernel import Restarted
 
 from . import events as ev
 from . import records
@@ -14,6 +15,7 @@ from . import records
 T = TypeVar("T")
 
 _ID_FIELDS: dict[type, tuple[str, ...]] = {
+    Restarted: ("name",),
     records.SessionInfo: ("id", "parent", "forked_from"),
     records.Approval: ("session_id",),
     records.Question: ("session_id",),

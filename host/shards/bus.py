@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, Self
 
 from greenroom.bus import Bus, Event, Pattern, Subscription
-from greenroom.bus.sizes import check_published
 from greenroom.bus.subscriptions import Delivery
 
 from .link import Link, persist
@@ -20,10 +19,16 @@ from .link import Link, persist
 
 class ShardBus(Bus):
     def tap(
-        self, pattern: str, name: str | None, offer: Callable[[Event], object]
+        self,
+        pattern: str,
+        name: str | None,
+        offer: Callable[[Event], object],
+        tenant: str | None = None,
+        on_revoke: Callable[[], object] | None = None,
     ) -> Callable[[], None]:
         """Hand this process's events to `offer` as they happen. Returns what ends that."""
-        tap = _Tap(Pattern(pattern), self._join, self._leave, offer)
+        tap = _Tap(Pattern(pattern, tenant), self._join, self._leave, offer)
+        tap.on_revoke = on_revoke
         tap.name = name
         self._join(tap)
         return partial(self._leave, tap)
@@ -37,16 +42,17 @@ class ShardBus(Bus):
 class FrontBus(ShardBus):
     links: dict[int, Link]
 
-    def subscribe(self, pattern: str, **options: Any) -> Subscription:
-        return _Tapping(super().subscribe(pattern, **options), list(self.links.values()))
+    def _subscribe(self, *arguments: Any, **options: Any) -> Subscription:
+        return _Tapping(super()._subscribe(*arguments, **options), list(self.links.values()))
 
-    async def publish(self, topic: str, data: Any = None) -> None:
+    async def _publish(self, event: Event) -> None:
         """All that front ends publish passes through one shard, so everyone sees one order."""
-        self._check_running()
-        self.check_own_topic(topic)
-        check_published(data)
-        event = Event(topic, None, None, None, self._clock(), data)
         await self.links[0].call("emit", event, plain=False)
+
+    async def _revoke_named(self, tenant: str) -> None:
+        await super()._revoke_named(tenant)
+        for link in self.links.values():
+            await persist(partial(link.call, "revoke_named", tenant))
 
     async def drop(self, name: str) -> None:
         self._check_running()
@@ -59,6 +65,7 @@ class _Tap(Subscription):
     def __init__(self, pattern: Pattern, join: Any, leave: Any, offer: Callable[[Event], object]):
         super().__init__(pattern, join, leave)
         self._offer = offer
+        self.on_revoke: Callable[[], object] | None = None
 
     @property
     def lag(self) -> int:
@@ -66,6 +73,10 @@ class _Tap(Subscription):
 
     def offer(self, event: Event) -> None:
         self._offer(event)
+
+    def revoke(self) -> None:
+        if self.on_revoke:
+            self.on_revoke()
 
 
 class _Tapping(Subscription):
@@ -90,9 +101,10 @@ class _Tapping(Subscription):
         self._inner.stop()
 
     async def __aenter__(self) -> Self:
+        wanted = (self.pattern.text, self.name, self.pattern.tenant)
         try:
             for link in self._links:  # in one order, so that of two who want a name, one gets it
-                tap = partial(link.tap, self._inner, "tap", self.pattern.text, self.name)
+                tap = partial(link.tap, self._inner, "tap", *wanted)
                 self._taps.append((link, (await persist(tap))[0]))
             await self._inner.__aenter__()
         except BaseException:

@@ -10,7 +10,7 @@ from typing import Any
 
 from greenroom.actors.rules.turns import Send
 from greenroom.actors.session.agents import AgentRegistry
-from greenroom.bus import Event, InvalidArgument
+from greenroom.bus import Event, InvalidArgument, SubscriptionBusy
 from greenroom.bus.sizes import QUEUE_BYTES
 
 from .handlers import Handlers
@@ -91,6 +91,9 @@ class Connection:
                 return
         self._missed[tap] = self._missed.get(tap, 0) + 1
 
+    async def _revoke_named(self, tenant: str) -> None:
+        await self._handlers.bus._revoke_named(tenant)
+
     # The methods that answer more than once
 
     async def _send(self, session_id: str, send: Send, promise: int) -> tuple[str, bool]:
@@ -99,8 +102,10 @@ class Connection:
             ending.add_done_callback(lambda _: self._answer(promise, ending.result()))
         return turn_id, ending is not None
 
-    async def _tap(self, tap: int, pattern: str, name: str | None) -> None:
-        self._cancels[tap] = self._handlers.bus.tap(pattern, name, partial(self._offer, tap))
+    async def _tap(self, tap: int, pattern: str, name: str | None, tenant: str | None) -> None:
+        offer = partial(self._offer, tap)
+        revoke = partial(self._answer, tap, SubscriptionBusy("its tenant was deleted"))
+        self._cancels[tap] = self._handlers.bus.tap(pattern, name, offer, tenant, revoke)
 
     async def _watch(self, tap: int, session_id: str) -> list[Any]:
         handlers = self._handlers

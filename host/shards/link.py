@@ -188,8 +188,8 @@ class Link:
             unreadable = ShardUnavailable(f"shard {self.number} sent what cannot be read: {error}")
             kind, value = ("gap", 1) if kind == "event" else ("error", unreadable)
         if tap := self._taps.get(number):
-            if kind == "error":  # another consumer took its name during a break
-                tap.subscription.stop()
+            if kind == "error":  # its tenant was deleted, or another took its name during a break
+                tap.subscription.revoke()
             else:  # a value says that the tap has been made again
                 tap.subscription.offer(value if kind == "event" else _gap(value or 0))
         elif (waiter := self._waiters.pop(number, None)) and not waiter.future.done():
