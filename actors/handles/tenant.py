@@ -1,9 +1,11 @@
 """What a tenant's view has of sessions, quota and spending."""
 
 import asyncio
+import os
 import shutil
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -103,7 +105,20 @@ class TenantAccount:
         await delete(self._ledger)
         ports.admission.set_room(self.name, None)
         with suppress(FileNotFoundError):
-            await asyncio.to_thread(shutil.rmtree, ports.settings.workspace_of(self.name))
+            await asyncio.to_thread(_remove_folder, ports.settings.workspace_of(self.name))
+
+
+def _remove_folder(folder: Path) -> None:
+    """A command may have left folders that are closed even to their owner."""
+    if folder.is_symlink():
+        folder.unlink()
+        return
+    folder.chmod(0o700)
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink():
+                path.chmod(0o700)
+    shutil.rmtree(folder)
 
 
 class _Days(Struct, frozen=True):

@@ -14,8 +14,9 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 import msgspec
@@ -110,6 +111,22 @@ def _die_with_host(channel: int) -> None:
 
 
 def _run(call: bytes, send: Callable[[Report], None], runner: asyncio.Runner) -> Report:
+    try:
+        function, (args, kwargs) = pickle.loads(call)
+    except BaseException as error:
+        return Crash.of(error, "The tool did not run: its worker cannot load it. ")
+    send(Started())
+    # The next call may be another tenant's, so it must not see the context variables of this one.
+    return copy_context().run(_call, function, args, kwargs, send, runner)
+
+
+def _call(
+    function: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    send: Callable[[Report], None],
+    runner: asyncio.Runner,
+) -> Report:
     def progress(text: str) -> None:
         send(Progress(well_formed(str(text))))
 
@@ -117,15 +134,11 @@ def _run(call: bytes, send: Callable[[Report], None], runner: asyncio.Runner) ->
         return replace(value, progress=progress) if isinstance(value, Context) else value
 
     try:
-        function, (args, kwargs) = pickle.loads(call)
-    except BaseException as error:
-        return Crash.of(error, "The tool did not run: its worker cannot load it. ")
-    send(Started())
-    try:
         value = function(*map(at_home, args), **{k: at_home(v) for k, v in kwargs.items()})
-        result = (
-            runner.run(awaited(lambda: value)) if inspect.iscoroutine(value) else drained(value)
-        )
+        if inspect.iscoroutine(value):
+            result = runner.run(awaited(lambda: value), context=copy_context())
+        else:
+            result = drained(value)
         try:
             output = _sendable(result)
         except ToolError as error:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from greenroom.actors import Context, MemoryEntry, SessionCalls, Sessions, ToolError, tool
+from greenroom.actors import Context, MemoryEntry, SessionCalls, ToolError, tool
 from greenroom.kernel import Plugin
 
 from .settings import OUTPUT, listed
@@ -15,10 +15,13 @@ _PREVIEW = 200
 
 
 class Memory(Plugin):
-    """Gives `memory`. Entries are private to their session, except in the `shared` namespaces."""
+    """Gives `memory`. Entries are private to their session, except in the `shared` namespaces.
+
+    Each tenant has its own shared namespaces.
+    """
 
     name = "memory"
-    _sessions: Sessions
+    _runtime: Any
 
     def __init__(self, *, shared: Iterable[str] = ()) -> None:
         self._shared = listed(shared, "shared")
@@ -32,7 +35,7 @@ class Memory(Plugin):
         return [make(self._memory)]
 
     async def start(self, runtime: Any) -> None:
-        self._sessions = runtime.sessions
+        self._runtime = runtime
 
     async def _memory(
         self,
@@ -76,8 +79,11 @@ class Memory(Plugin):
         return "Saved."
 
     async def _owner(self, context: Context[Any], namespace: str) -> SessionCalls:
-        shared = namespace in self._shared
-        return await self._sessions.shared(namespace) if shared else context.session
+        if namespace not in self._shared:
+            return context.session
+        owner = self._runtime.tenant(context.tenant) if context.tenant else self._runtime
+        shared: SessionCalls = await owner.sessions.shared(namespace)
+        return shared
 
     async def _entries(self, context: Context[Any], namespace: str) -> list[MemoryEntry]:
         """Those of one namespace, or else all that are private."""

@@ -41,7 +41,7 @@ class Sandbox:
         self._network = network
         self._scratch_bytes = scratch_bytes
 
-    def check(self, workspace: Path) -> None:
+    def check(self, workspace: Workspace) -> None:
         """Raise `ToolError` unless bubblewrap works here. The first call blocks on a trial run."""
         _options(_find_bubblewrap(workspace))
 
@@ -53,21 +53,21 @@ class Sandbox:
                 "the workspace is the home folder or the whole disk, which a sandbox must hide. "
                 "Choose a project's folder as the workspace."
             )
-        program = _find_bubblewrap(root)
+        program = _find_bubblewrap(workspace)
         options = _options(program)
         size = ["--size", str(self._scratch_bytes)] if "--size" in options else []
 
         mounts = [(Path("/proc"), ["--proc"]), (Path("/dev"), ["--dev"])]
         mounts += [(Path(path), [*size, "--tmpfs"]) for path in ("/dev/shm", "/tmp")]
         read_only = [Path("/"), Path("/proc"), Path("/dev")]
-        shown = [*_system(), *self._readable]
+        shown = [*_system(), *self._readable_for(workspace)]
         mounts += [(path, ["--ro-bind-try", str(path)]) for path in shown]
         if root not in workspace.allowed:
             mounts.append((root, ["--tmpfs"]))
             read_only.append(root)
 
         bound = {path for path in workspace.allowed if path.is_dir() or path.is_file()}
-        for secret in filter(None, (workspace.store, home)):
+        for secret in filter(None, (workspace.store, home, workspace.operators, workspace.tenants)):
             for place in _paths_inside(secret, [*shown, *bound]):
                 mounts.append((place, ["--tmpfs"]))
                 read_only.append(place)
@@ -99,6 +99,14 @@ class Sandbox:
             words += ["--remount-ro", str(path)]
         return [*words, "--chdir", str(root), "--"], descriptors
 
+    def _readable_for(self, workspace: Workspace) -> Sequence[Path]:
+        """No setting shows a tenant the store or another tenant's files."""
+        if workspace.tenants is None:
+            return self._readable
+        closed = [workspace.tenants, *filter(None, [workspace.store])]
+        real = {path: Path(os.path.realpath(path)) for path in self._readable}
+        return [path for path in real if not any(map(real[path].is_relative_to, closed))]
+
 
 @cache
 def _system() -> list[Path]:
@@ -114,12 +122,13 @@ def _paths_inside(secret: Path, shown: list[Path]) -> Iterator[Path]:
             yield path / secret.relative_to(real)
 
 
-def _find_bubblewrap(workspace: Path) -> str:
+def _find_bubblewrap(workspace: Workspace) -> str:
     """Search PATH, except in the workspace, where a command could plant its own `bwrap`."""
+    writable = workspace.tenants or workspace.root
     for folder in os.get_exec_path():
         found = shutil.which("bwrap", path=folder) if os.path.isabs(folder) else None
         if found and not any(
-            Path(form(found)).is_relative_to(workspace) for form in (str, os.path.realpath)
+            Path(form(found)).is_relative_to(writable) for form in (str, os.path.realpath)
         ):
             return os.path.realpath(found)
     raise _unavailable(

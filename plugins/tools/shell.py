@@ -18,7 +18,7 @@ from greenroom.kernel import Plugin
 from .command import CommandLimits, CommandResult, run
 from .sandbox import HOME, Sandbox
 from .settings import OUTPUT, Allow, allowed, check_flags, check_positive, listed
-from .workspace import Workspace, as_tool_error
+from .workspace import Workspace, as_tool_error, make_for_tenant
 
 _INHERITED = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
 _CONCURRENCY = 32
@@ -112,10 +112,13 @@ class Shell(Plugin):
             prefix: list[str] = []
             descriptors: list[int] = []
             if self._sandbox:
-                await asyncio.to_thread(self._sandbox.check, context.workspace)
-                prefix, descriptors = self._sandbox.prefix(Workspace(context, self._store), held)
+                workspace = await asyncio.to_thread(Workspace, context, self._store)
+                await asyncio.to_thread(self._sandbox.check, workspace)
+                prefix, descriptors = self._sandbox.prefix(workspace, held)
             elif context.options.allowed_paths is not None:
                 raise ToolError("Refused: only a sandbox can keep a command to the allowed paths.")
+            else:
+                await asyncio.to_thread(make_for_tenant, context)
             environment = self._environment()
             ended = await run(prefix + program, limits, context.workspace, environment, descriptors)
         return _result(command, ended)

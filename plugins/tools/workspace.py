@@ -20,10 +20,21 @@ from greenroom.actors import Context, ToolError
 
 from .installation import installed_in
 
+_MOST_LINKS = 40
+_LONGEST_PATH = 4096
+
 
 class Workspace:
     def __init__(self, context: Context[Any], store: Path | None) -> None:
         self.root = context.workspace
+        self.operators: Path | None = None
+        """For a tenant, the runtime's own workspace, which it must not see."""
+        self.tenants: Path | None = None
+        """For a tenant, the real path of the folder that holds every tenant's."""
+        if context.tenant:
+            self.operators = self.root.parent.parent
+            self.tenants = Path(os.path.realpath(self.root.parent))
+            self.root = self.tenants / self.root.name
         self.store = store
         self._store_status = None
         if store:
@@ -31,6 +42,7 @@ class Workspace:
                 raise ToolError("The workspace is inside the store. Give each a folder of its own.")
             with suppress(FileNotFoundError):
                 self._store_status = store.stat()
+        make_for_tenant(context)
         self._named = named = context.options.allowed_paths
         real = [self.root] if named is None else [self._literal(path) for path in named]
         self.allowed = [
@@ -84,7 +96,26 @@ class Workspace:
     def _real(self, given: str) -> Path:
         if "\0" in given:
             raise ToolError("A path cannot hold a NUL character.")
+        if self.tenants:
+            if len(given) > _LONGEST_PATH:
+                raise ToolError(f"A path has at most {_LONGEST_PATH:,} characters.")
+            return self._real_within_root(self.root / given)
         return Path(os.path.realpath(self.root / given))
+
+    def _real_within_root(self, path: Path) -> Path:
+        """Stops at the first name outside, or a path that led back in would reveal links there."""
+        here, names, links = Path("/"), [*reversed(path.parts)], 0
+        while names:
+            name = names.pop()
+            here = here.parent if name == ".." else here / name
+            if not (here.is_relative_to(self.root) or self.root.is_relative_to(here)):
+                break
+            if self._inside(here) and os.path.islink(here):
+                if (links := links + 1) > _MOST_LINKS:
+                    break  # opening it fails, since no link is followed then
+                names += reversed(here.readlink().parts)
+                here = here.parent
+        return here
 
     def _literal(self, given: str) -> Path:
         """An allowed path follows no link within the workspace, or making one would widen it."""
@@ -163,6 +194,18 @@ class Workspace:
                 raise
             with suppress(OSError):  # it is written; some disks cannot sync a folder
                 os.fsync(folder)
+
+
+def make_for_tenant(context: Context[Any]) -> None:
+    """A tenant has no folder until a tool needs it."""
+    if context.tenant and not context.workspace.is_dir():
+        with as_tool_error("make", "the workspace"):
+            context.workspace.mkdir(parents=True, exist_ok=True)
+            for folder in context.workspace.parents[:2]:
+                descriptor = os.open(folder, os.O_RDONLY)
+                with suppress(OSError):  # some disks cannot sync a folder
+                    os.fsync(descriptor)
+                os.close(descriptor)
 
 
 def with_home(given: str) -> str:

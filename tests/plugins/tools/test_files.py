@@ -113,7 +113,7 @@ async def test_a_link_that_appears_after_the_check_is_not_followed(
 
 
 def test_the_store_is_known_under_another_name(work):
-    context = SimpleNamespace(workspace=work, options=TurnOptions())
+    context = SimpleNamespace(workspace=work, options=TurnOptions(), tenant=None)
     (work / "store").mkdir()
     workspace = Workspace(context, work / "store")
     (work / "store").rename(work / "STORE")
