@@ -82,6 +82,7 @@ from .values.records import (
     Wait,
 )
 from .values.retention import Retention
+from .values.showing import shown
 from .values.types import codec_for
 
 __all__ = [
@@ -172,6 +173,7 @@ __all__ = [
     "is_child_id",
     "last_rounds",
     "parse_child_id",
+    "shown",
     "tokens_used",
     "tool",
     "tool_actor",

@@ -313,7 +313,7 @@ class Runtime:
         Raises:
             InvalidArgument: The name is not 1 to 64 of `A-Z a-z 0-9 _ . @ -`.
         """
-        return Tenant(self._ports, name)
+        return Tenant(self._ports, self.bus, self._instances, name)
 
     @property
     def ready(self) -> bool:

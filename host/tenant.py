@@ -4,6 +4,8 @@ import asyncio
 
 from greenroom.actors.handles.ports import Ports
 from greenroom.actors.handles.tenant import TenantAccount
+from greenroom.actors.session.instances import Instances
+from greenroom.actors.tools.actor_classes import ActorHandle, DurableActor
 from greenroom.actors.values.showing import shown
 from greenroom.bus import Bus
 from greenroom.bus.tenant_bus import TenantBus
@@ -12,16 +14,26 @@ from greenroom.bus.tenant_bus import TenantBus
 class Tenant(TenantAccount):
     """What `runtime.tenant(name)` returns. It holds only the name, so it is cheap to make."""
 
-    def __init__(self, ports: Ports, name: str) -> None:
+    def __init__(self, ports: Ports, bus: Bus, instances: Instances, name: str) -> None:
         super().__init__(ports, name)
-        bus: Bus = vars(getattr(ports.mail, "_local", ports.mail))["_bus"]
         self._whole_bus = bus
+        self._instances = instances
         self.bus = TenantBus(bus, name, shown)
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
         """The loop that its runtime runs on, once started."""
         return self._whole_bus.loop
+
+    def actor(
+        self, actor_class: type[DurableActor], key: str = "", *, timeout: float | None = 300.0
+    ) -> ActorHandle:
+        """Like `Runtime.actor`. Another tenant's actor of the same key is another actor."""
+        return self._instances.handle(actor_class, key, timeout, self.name)
+
+    async def delete_actor(self, actor_class: type[DurableActor], key: str = "") -> bool:
+        """Like `Runtime.delete_actor`."""
+        return await self._instances.delete(actor_class, key, self.name)
 
     async def delete(self) -> None:
         """Erase its sessions, memories, actors, workspace, quota, ledger and named subscriptions.

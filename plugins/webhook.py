@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from yarl import URL
 
+from greenroom.actors import shown
 from greenroom.bus import Event, GreenroomError, InvalidArgument, Log, Start
 from greenroom.kernel import Plugin, Subscriber
 
@@ -119,10 +120,12 @@ class Webhook(Plugin):
 
 
 def _body(event: Event) -> bytes:
+    event = shown(event) if event.tenant else event
     return msgspec.json.encode(
         {
             "type": event.topic,
             "timestamp": event.at,
+            "tenant": event.tenant,
             "session_id": event.session_id,
             "turn_id": event.turn_id,
             "seq": event.seq,

@@ -49,11 +49,6 @@ class FrontBus(ShardBus):
         """All that front ends publish passes through one shard, so everyone sees one order."""
         await self.links[0].call("emit", event, plain=False)
 
-    async def _revoke_named(self, tenant: str) -> None:
-        await super()._revoke_named(tenant)
-        for link in self.links.values():
-            await persist(partial(link.call, "revoke_named", tenant))
-
     async def drop(self, name: str) -> None:
         self._check_running()
         self._check_free(name)

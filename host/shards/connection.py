@@ -91,9 +91,6 @@ class Connection:
                 return
         self._missed[tap] = self._missed.get(tap, 0) + 1
 
-    async def _revoke_named(self, tenant: str) -> None:
-        await self._handlers.bus._revoke_named(tenant)
-
     # The methods that answer more than once
 
     async def _send(self, session_id: str, send: Send, promise: int) -> tuple[str, bool]:

@@ -37,6 +37,8 @@ class Shards(RoutedRuntime):
         setup: Returns more of `Runtime`'s options. It is called here and in each shard, so what
             it makes need not be picklable.
         patience: For how many seconds a call, or starting, waits for a shard that is away.
+        hang_seconds: A shard whose event loop stands still for so long is killed, and started
+            again. None turns that off.
         actor_options: For Ray, such as `resources` or `runtime_env`. Each shard asks for one CPU.
         options: Those of `Runtime`. They are pickled.
     """
@@ -52,6 +54,7 @@ class Shards(RoutedRuntime):
         shards: int,
         setup: Callable[[], Mapping[str, Any]] | None = None,
         patience: float = 60.0,
+        hang_seconds: float | None = 30.0,
         actor_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
@@ -59,6 +62,10 @@ class Shards(RoutedRuntime):
             raise InvalidArgument("shards share their store, so it must be a postgresql:// URL")
         if not (isinstance(shards, int) and 1 <= shards <= PARTITIONS):
             raise InvalidArgument(f"shards must be from 1 to {PARTITIONS}, not {shards!r}")
+        if not (
+            hang_seconds is None or (isinstance(hang_seconds, (int, float)) and hang_seconds >= 1)
+        ):
+            raise InvalidArgument(f"hang_seconds is None or at least 1, not {hang_seconds!r}")
         if find_spec("ray") is None:
             raise GreenroomError(
                 "shards need the ray extra; in a clone of greenroom, run: pip install '.[ray]'"
@@ -81,6 +88,7 @@ class Shards(RoutedRuntime):
             store_id="",
             shards=shards,
             patience=patience,
+            hang_seconds=hang_seconds,
             application=pack((setup, {**options, "workspace": self.workspace})),
         )
 

@@ -76,6 +76,15 @@ class Handlers:
     async def drop(self, name: str) -> None:
         await self.bus.drop(name)
 
+    async def revoke_named(self, tenant: str) -> None:
+        await self.bus._revoke_named(tenant)
+
+    async def drop_named(self, tenant: str) -> None:
+        await self.bus._drop_named(tenant)
+
+    async def set_room(self, room: tuple[str, int | None]) -> None:
+        self.local.admission.set_room(*room)
+
     async def status(self) -> tuple[int, Node, list[float]]:
         return self.report()  # type: ignore[no-any-return]
 

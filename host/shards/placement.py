@@ -23,6 +23,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     store_id: str
     shards: int
     patience: float
+    hang_seconds: float | None
     application: bytes
     """A pickle of the `setup` function and the options."""
 

@@ -34,6 +34,7 @@ from .directory import Directory
 from .handlers import Handlers
 from .instances import RoutedInstances
 from .link import persist
+from .tenant import RoutedTenant
 from .wire import ShardUnavailable
 
 
@@ -48,6 +49,9 @@ class RoutedRuntime(Runtime):
         routed = RoutedInstances(self._directory, self._instances, self._ports)
         self._instances.route, self._handlers.call_actor = routed.route, routed.serve
         self._instances.delete_session = self._ports.mail.delete
+
+    def tenant(self, name: str) -> RoutedTenant:
+        return RoutedTenant(self._ports, self.bus, self._instances, name, self._directory)
 
     def _route(self, local: LocalSessions) -> tuple[Store, Mail]:
         directory, own = self._directory, local.store

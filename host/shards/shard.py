@@ -21,6 +21,7 @@ from .directory import Directory
 from .link import Link
 from .placement import Plan
 from .routing import RoutedRuntime
+from .watchdog import kill_on_hang
 from .wire import HEARTBEAT_SECONDS, SILENCE_SECONDS, Answer, Detached, Request
 
 _log = Log("greenroom.shards")
@@ -77,10 +78,14 @@ class Shard:
         while (runtime := await self._start()) is None:
             await asyncio.sleep(_RETRY_SECONDS)
         sweeping = asyncio.create_task(self._close_silent_connections())
+        seconds = self._plan.hang_seconds
+        watched = asyncio.create_task(kill_on_hang(seconds)) if seconds else None
         try:
             await runtime.tables.displaced()
         finally:
             sweeping.cancel()
+            if watched:
+                watched.cancel()
         # It can store nothing more, and only misleads callers. If it is Ray's current incarnation
         # after all, Ray starts another.
         os._exit(1)

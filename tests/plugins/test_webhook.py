@@ -107,3 +107,15 @@ def test_a_bad_option_is_refused_without_quoting_a_secret(options):
     with pytest.raises(InvalidArgument) as refusal:
         Webhook(**{"url": "http://127.0.0.1/hook", "secret": SECRET, **options})
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_body_names_the_tenant_and_the_ids_that_it_knows(back_end):
+    webhook = Webhook(back_end.url, secret=SECRET, topics="session.created")
+    async with Runtime(":memory:", agents=[Agent(model="offline")], plugins=[webhook]) as runtime:
+        await runtime.sessions.create("s")
+        await (await runtime.tenant("acme").sessions.create("s")).fork(id="fork")
+        await until_standing(runtime, (0, 0, 0), "webhook")
+    bodies = [(await back_end.next())[0] for _ in range(back_end.requests.qsize())]
+    seen = {(each["tenant"], each["session_id"]): each["data"] for each in bodies}
+    assert {(None, "s"), ("acme", "s")} <= seen.keys()
+    assert seen["acme", "fork"]["forked_from"] == "s"

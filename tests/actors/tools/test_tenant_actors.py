@@ -72,3 +72,20 @@ async def test_a_tenants_actor_without_stored_state_ends_with_the_tenant(host):
     assert [await count(name) for name in ("acme", "acme", "globex")] == ["1", "2", "1"]
     await runtime.tenant("acme").delete()
     assert [await count(name) for name in ("acme", "globex")] == ["1", "2"]
+
+
+class Relay(DurableActor):
+    state: Words
+
+    async def pass_on(self, word):
+        await self.actor(Notes, "north").note(word)
+
+
+async def test_actors_by_key_and_those_that_they_call_stay_within_their_tenant(host):
+    runtime = await host.start()
+    acme, globex = runtime.tenant("acme"), runtime.tenant("globex")
+    await acme.actor(Relay).pass_on("one")
+    assert await acme.actor(Notes, "north").read() == ("acme", "north", ["one"])
+    assert await globex.actor(Notes, "north").read() == ("globex", "north", [])
+    assert await runtime.actor(Notes, "north").read() == (None, "north", [])
+    assert [await each.delete_actor(Notes, "north") for each in (globex, acme)] == [False, True]

@@ -23,7 +23,8 @@ URL = "postgresql://127.0.0.1/unused"
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    "name", ["acting", "conforming", "crossing", "failing", "joining", "operating"]
+    "name",
+    ["acting", "conforming", "crossing", "failing", "hanging", "joining", "operating", "tenants"],
 )
 def test_on_a_ray_cluster(name):
     if reason := isolation.obstacle():
@@ -45,6 +46,7 @@ def test_on_a_ray_cluster(name):
         ("data", {"shards": 2}, "postgresql://"),
         (URL, {"shards": 0}, "from 1 to 64"),
         (URL, {"shards": 65}, "from 1 to 64"),
+        (URL, {"shards": 2, "hang_seconds": 0}, "at least 1"),
         (URL, {"shards": 2, "read_only": True}, "always write"),
         (URL, {"shards": 2, "clock": Clock()}, "one process"),
         (URL, {"shards": 2, "deps": (each for each in ())}, "another process"),

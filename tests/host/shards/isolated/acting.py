@@ -111,3 +111,17 @@ async def test_a_killed_shard_loses_no_acknowledged_change_and_repeats_none(fron
         items = await shelf.show()
         assert await shelf.process() != process
         assert set(items) >= set(acknowledged) and len(items) == len(set(items))
+
+
+async def test_a_tenants_actors_are_its_own_and_are_deleted_with_it(front):
+    async with front(setup=setup) as first, front(setup=setup) as second:
+        for name in ("acme", "globex"):
+            for key in map(str, range(4)):
+                await first.tenant(name).actor(Shelf, key).add(name)
+                assert await second.tenant(name).actor(Shelf, key).show() == [name]
+            session = await first.tenant(name).sessions.create("same", agent="stock")
+            assert (await call(session, "whoami")).startswith("same ")
+        await second.tenant("acme").delete()
+        for key in map(str, range(4)):
+            assert await first.tenant("acme").actor(Shelf, key).show() == []
+            assert await first.tenant("globex").actor(Shelf, key).show() == ["globex"]

@@ -1,25 +1,48 @@
 """Tenants through front ends, with the ledger and the sessions on different shards."""
 
+import asyncio
 from functools import partial
 from itertools import count
 
 import pytest
 
-from greenroom import Agent, Quota, QuotaExceeded, RuntimeStopped, Usage
+from greenroom import Agent, Plugin, Quota, QuotaExceeded, RuntimeStopped, Usage, tool
 from greenroom.actors.values.ids import ledger_id
 from greenroom.kernel.journal import partition_of
 from greenroom.plugins.tools import Memory
 from greenroom.testing import FunctionModel
 from tests.bus.tenant_promises import *  # noqa: F403
 from tests.host.shards.cast import said
+from tests.scripting import until, waiting
 
 EACH = Usage(100, 10, 0.5)
 
 
+class Office(Plugin):
+    name = "office"
+
+    def provides(self):
+        @tool
+        async def erase(tenant: str) -> None:
+            """Delete a tenant from inside a shard."""
+            await self._runtime.tenant(tenant).delete()
+
+        @tool
+        async def stay() -> None:
+            """Never return."""
+            await asyncio.Event().wait()
+
+        return [erase, stay]
+
+    async def start(self, runtime):
+        self._runtime = runtime
+
+
 def setup(folder):
     paid = Agent(model=FunctionModel(lambda messages: "done", usage=EACH))
-    keeper = Agent(name="keeper", model="offline", tools=["memory"])
-    return {"agents": [paid, keeper], "plugins": [Memory(shared=["team"])], "workspace": folder}
+    keeper = Agent(name="keeper", model="offline", tools=["*"])
+    plugins = [Memory(shared=["team"]), Office()]
+    return {"agents": [paid, keeper], "plugins": plugins, "workspace": folder}
 
 
 @pytest.fixture
@@ -33,9 +56,9 @@ async def runtime(paid_front):
         yield runtime
 
 
-def away_from_ledger(tenant):
+def away_from_ledger(tenant, stem="s"):
     home = partition_of(ledger_id(tenant)) % 2
-    return next(f"s{n}" for n in count() if partition_of(f"{tenant}$$:s{n}") % 2 != home)
+    return next(f"{stem}{n}" for n in count() if partition_of(f"{tenant}$$:{stem}{n}") % 2 != home)
 
 
 async def test_a_quota_usage_and_a_delete_hold_for_every_front_end(runtime, paid_front):
@@ -69,3 +92,24 @@ async def test_shared_memory_stays_within_a_tenant(runtime):
     await said(session, '!memory {"action": "set", "namespace": "team", "key": "k", "value": "v"}')
     spaces = [await each.sessions.shared("team") for each in (acme, globex, runtime)]
     assert [len(await space.memories()) for space in spaces] == [1, 0, 0]
+
+
+async def test_a_raised_quota_starts_turns_that_wait_on_another_shard(runtime):
+    acme = runtime.tenant("acme")
+    await acme.set_quota(Quota(turns_at_once=1))
+    first, second = [
+        await acme.sessions.create(away_from_ledger("acme", stem), agent="keeper") for stem in "ab"
+    ]
+    await until(await first.send("!stay {}"), "tool.started")
+    turn = await second.send("hello")
+    await waiting(second, "quota")
+    await acme.set_quota(Quota(turns_at_once=2))
+    assert (await turn.result(20)).status == "completed"
+
+
+async def test_a_delete_from_inside_a_shard_drops_subscriptions_on_all(runtime):
+    async with runtime.tenant("acme").bus.subscribe("job.*", name="jobs") as jobs:
+        await said(await runtime.sessions.create(agent="keeper"), '!erase {"tenant": "acme"}')
+        with pytest.raises(RuntimeStopped):
+            await anext(jobs)
+    assert await runtime.journal.load_cursor("acme$$:jobs") is None
