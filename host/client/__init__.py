@@ -2,7 +2,7 @@
 
 from . import runtime_calls, session_calls  # noqa: F401  they fill the table
 from .calls import TABLE, Batches, Call, Link, Stream
-from .errors import AccessDenied, ReplyLost, Unreachable
+from .errors import AccessDenied, Forbidden, ReplyLost, Unreachable
 from .remote import Client, Remote, connect
 from .session import RemoteSession
 from .turn import RemoteTurn
@@ -13,6 +13,7 @@ __all__ = [
     "Batches",
     "Call",
     "Client",
+    "Forbidden",
     "Link",
     "Remote",
     "RemoteSession",

@@ -5,6 +5,7 @@ from greenroom import actors, bus, client, kernel
 STATUS: dict[type[bus.GreenroomError], int] = {
     bus.GreenroomError: 400,
     client.AccessDenied: 401,
+    client.Forbidden: 403,
     kernel.SessionNotFound: 404,
     actors.AgentNotFound: 404,
     actors.ApprovalNotFound: 404,
@@ -23,6 +24,7 @@ STATUS: dict[type[bus.GreenroomError], int] = {
     client.ReplyLost: 409,
     kernel.LimitExceeded: 413,
     kernel.MailboxFull: 429,
+    actors.QuotaExceeded: 429,
     actors.ModelError: 502,
     bus.RuntimeStopped: 503,
     kernel.ActorFailed: 503,

@@ -10,6 +10,8 @@ import msgspec
 from greenroom.client import AccessDenied
 from greenroom.client.wire import Failure, check_token
 
+from .access import OPERATOR, SCOPE_KEY
+
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -59,7 +61,9 @@ class Gate:
             )
             await send({"type": "http.response.body", "body": body})
         else:
-            await self._app({**scope, "path": path, "root_path": ""}, receive, send_with_headers)
+            grant = None if path in self._open_paths else OPERATOR
+            inner = {**scope, "path": path, "root_path": "", SCOPE_KEY: grant}
+            await self._app(inner, receive, send_with_headers)
 
     def _refusal(self, path: str, headers: dict[bytes, bytes]) -> tuple[int, str] | None:
         host = headers.get(b"host", b"").decode("latin-1").lower()
