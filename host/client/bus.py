@@ -57,6 +57,12 @@ class RemoteBus:
         self._attachments: list[Attachment] = []
         self._open: set[Subscription] = set()
 
+    def _through(self, caller: Caller) -> "RemoteBus":
+        """A bus on another caller, whose subscriptions end with this one's."""
+        other = RemoteBus(caller)
+        other._attachments, other._open = self._attachments, self._open
+        return other
+
     def subscribe(
         self, pattern: str, *, name: str | None = None, start: Start = "now", buffer: int = 10_000
     ) -> Subscription:
@@ -87,7 +93,7 @@ class RemoteBus:
         assert isinstance(subscription, _Remote)
         attachment = Attachment(await subscription.__aenter__(), callback, concurrency)
         subscription.caller.patience = float("inf")  # there is no one to raise an error to
-        self._attachments = [*(a for a in self._attachments if not a.closed), attachment]
+        self._attachments[:] = [*(a for a in self._attachments if not a.closed), attachment]
         return attachment
 
     async def named(self) -> list[SubscriptionInfo]:

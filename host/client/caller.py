@@ -5,11 +5,12 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import aclosing
+from weakref import WeakValueDictionary
 
 from greenroom.bus import Event, RuntimeStopped, SubscriptionBusy
 from greenroom.bus.retry import backoff
 
-from .calls import Batches, Call, Link, R, Stream
+from .calls import Batches, Call, Link, R, Stream, TenantLink
 from .errors import ReplyLost, Unreachable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
@@ -38,6 +39,15 @@ class Caller:
     def __init__(self, link: Link, patience: float) -> None:
         self.link = link
         self.patience = patience
+        self._tenants: WeakValueDictionary[str, Caller] = WeakValueDictionary()
+
+    def of_tenant(self, name: str) -> "Caller":
+        """The same one for as long as it is in use, since handles are equal by their caller."""
+        return self._tenants.setdefault(name, Caller(TenantLink(self.link, name), self.patience))
+
+    def give_up(self) -> None:
+        for caller in (self, *self._tenants.values()):
+            caller.patience = 0
 
     async def call(self, call: Call[R]) -> R:
         key = None if call.route.method == "GET" else secrets.token_hex(12)

@@ -45,6 +45,8 @@ class Request(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """The docstring of each subclass describes its route. One session's has a `session_id`."""
 
     route: ClassVar[Route]
+    whole_runtime: ClassVar[bool] = False
+    """Otherwise, when it is made for a tenant, it is run on that tenant's view."""
 
 
 class Call(Request, Generic[R_co], frozen=True):
@@ -65,14 +67,32 @@ class Link(Protocol):
     """The way to a runtime, wherever it is.
 
     A link raises the runtime's own errors, `Unreachable` if a request surely did not arrive,
-    and any other `RuntimeStopped` if it may have.
+    and any other `RuntimeStopped` if it may have. With a `tenant`, a request acts within that one.
     """
 
-    async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
+    async def call(
+        self, call: Call[R], key: str | None = None, again: bool = False, tenant: str | None = None
+    ) -> R:
         """Calls with the same `key` act once. `again` says that this one may have run already."""
 
-    def stream(self, stream: Stream[R]) -> Batches[R]:
+    def stream(self, stream: Stream[R], tenant: str | None = None) -> Batches[R]:
         """Closing the generator releases whatever the stream holds."""
+
+
+class TenantLink:
+    """A `Link` whose requests act within one tenant."""
+
+    def __init__(self, link: Link, tenant: str) -> None:
+        self._link = link
+        self._tenant = tenant
+
+    async def call(
+        self, call: Call[R], key: str | None = None, again: bool = False, tenant: str | None = None
+    ) -> R:
+        return await self._link.call(call, key, again, self._tenant)
+
+    def stream(self, stream: Stream[R], tenant: str | None = None) -> Batches[R]:
+        return self._link.stream(stream, self._tenant)
 
 
 TABLE: list[type[Request]] = []

@@ -11,6 +11,17 @@ class Forbidden(AccessDenied):
     """The token is good, but its role is too weak for this call."""
 
 
+class TokenExpired(AccessDenied):
+    """A signed token's time is up. Turns go on; resume their streams with a new token."""
+
+    def __init__(self, message: str = "the token has expired; get a new one") -> None:
+        super().__init__(message)
+
+
+class TenantNotFound(GreenroomError):
+    """The token is another tenant's."""
+
+
 class Unreachable(RuntimeStopped):
     """No runtime answered at this address. The call did not run."""
 

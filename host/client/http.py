@@ -16,7 +16,7 @@ from greenroom.bus.sse import EventParser
 
 from . import wire
 from .calls import Batches, Call, R, Request, Stream
-from .errors import AccessDenied, Unreachable
+from .errors import AccessDenied, TokenExpired, Unreachable
 from .runtime_calls import GetAgents
 
 _CONNECT_SECONDS = 10
@@ -53,18 +53,22 @@ class HttpLink:
                 f"there is no API under {self._url}; give the console's address, without /v1"
             ) from None
 
-    async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
+    async def call(
+        self, call: Call[R], key: str | None = None, again: bool = False, tenant: str | None = None
+    ) -> R:
         headers = {wire.KEY_HEADER: key} if key else {}
         if again:
             headers[wire.AGAIN_HEADER] = "1"
-        async with self._send(call, headers, _REPLY) as response:
+        async with self._send(call, tenant, headers, _REPLY) as response:
             body = await response.read()
+            if call.route.reply is Event:
+                return cast(R, wire.read_event(body))
             return cast(R, msgspec.json.decode(body or b"null", type=call.route.reply))
 
-    async def stream(self, stream: Stream[R]) -> Batches[R]:
+    async def stream(self, stream: Stream[R], tenant: str | None = None) -> Batches[R]:
         of_events = stream.route.reply is Event
         read: Any = _EventReader().feed if of_events else _TextReader().feed
-        async with self._send(stream, {}, _EVENTS if of_events else _REPLY) as response:
+        async with self._send(stream, tenant, {}, _EVENTS if of_events else _REPLY) as response:
             yield []
             async for chunk in response.content.iter_any():
                 batch = read(chunk)
@@ -76,10 +80,16 @@ class HttpLink:
 
     @asynccontextmanager
     async def _send(
-        self, request: Request, headers: dict[str, str], timeout: aiohttp.ClientTimeout
+        self,
+        request: Request,
+        tenant: str | None,
+        headers: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._http is None:
             raise Unreachable("the client is not open; use it with `async with` or `with`")
+        if tenant is not None:
+            headers[wire.TENANT_HEADER] = tenant
         path, body = wire.write_request(request)
         try:
             async with self._http.request(
@@ -105,6 +115,8 @@ class HttpLink:
             ) from None
 
     def _refusal(self, status: int, body: bytes) -> GreenroomError:
+        if status == 401 and TokenExpired.__name__.encode() in body:
+            return TokenExpired()
         if status == 401:  # the server's message is about the header, which this client writes
             return AccessDenied(
                 f"{self._url} refuses this token; use the link that it printed, "

@@ -14,6 +14,8 @@ from .calls import Link
 from .catalogue import RemoteSessions
 from .errors import AccessDenied
 from .runtime_calls import AgentInfo, GetAgents, GetTree
+from .tenant import RemoteTenant
+from .tenant_calls import RotateKey
 
 if TYPE_CHECKING:
     from .http import HttpLink
@@ -30,6 +32,14 @@ class Remote:
         self.sessions = RemoteSessions(self._caller)
         self.bus = RemoteBus(self._caller)
 
+    def tenant(self, name: str) -> RemoteTenant:
+        """See `Runtime.tenant`. It also makes tokens."""
+        return RemoteTenant(self._caller, self.bus, name)
+
+    async def rotate_key(self, *, revoke: bool = False) -> None:
+        """Have the server sign with a new key. With `revoke`, all earlier tokens stop working."""
+        await self._caller.call(RotateKey(revoke))
+
     async def agents(self) -> list[AgentInfo]:
         """The default agent first."""
         return await self._caller.call(GetAgents())
@@ -40,7 +50,7 @@ class Remote:
 
     async def stop(self) -> None:
         """End the subscriptions, and stop trying again. The runtime itself goes on."""
-        self._caller.patience = 0
+        self._caller.give_up()
         await self.bus.stop(_CALLBACK_SECONDS)
 
 

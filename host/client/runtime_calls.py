@@ -268,6 +268,8 @@ class Drop(Call[None], frozen=True):
 class GetAgents(Call[list[AgentInfo]], frozen=True):
     """List the agents, the default first."""
 
+    whole_runtime = True
+
     async def run(self, runtime: Runtime) -> list[AgentInfo]:
         return [
             AgentInfo(a.name, a.model if isinstance(a.model, str) else a.model.name, a.description)
@@ -279,6 +281,7 @@ class GetAgents(Call[list[AgentInfo]], frozen=True):
 class GetTree(Call[Node], frozen=True):
     """Read the supervision tree, with those `sessions` that have the most restarts and mail."""
 
+    whole_runtime = True
     sessions: Count = 50
 
     async def run(self, runtime: Runtime) -> Node:
@@ -288,6 +291,8 @@ class GetTree(Call[Node], frozen=True):
 @route("GET /v1/awake")
 class CountAwake(Call[int], frozen=True):
     """Count the sessions in memory."""
+
+    whole_runtime = True
 
     async def run(self, runtime: Runtime) -> int:
         return runtime.awake

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, Literal, get_origin, get_type_hints
 from urllib.parse import parse_qsl, quote, unquote, urlencode
@@ -11,15 +12,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from greenroom.actors import codec_for
+from greenroom.actors import QuotaExceeded, codec_for
 from greenroom.actors import events as ev
 from greenroom.bus import GAP, Event, Gap, GreenroomError, InvalidArgument
+from greenroom.bus.event import TenantEvent
 from greenroom.kernel import well_formed
 
 from .calls import Request
 
 KEY_HEADER = "Idempotency-Key"
 AGAIN_HEADER = "Greenroom-Again"
+TENANT_HEADER = "Greenroom-Tenant"
 STREAM_ERROR = b"stream error"
 """The name of the frame that ends a failed stream. No topic holds a space."""
 HEARTBEAT_SECONDS = 15.0
@@ -30,17 +33,22 @@ TOPICS: dict[str, type] = {**ev.STORED, **ev.LIVE, GAP: Gap}
 _DOTS = re.compile(r"~*\.\.?")
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, frozen=True, omit_defaults=True):
     """An error: the name of its class, and what it says."""
 
     error: str
     message: str
+    retry_after: float | None = None
+    """For `QuotaExceeded`: the seconds until there is room, if waiting makes any."""
 
     @classmethod
     def of(cls, error: GreenroomError) -> "Failure":
-        return cls(type(error).__name__, well_formed(str(error)))
+        wait = error.retry_after if isinstance(error, QuotaExceeded) else None
+        return cls(type(error).__name__, well_formed(str(error)), wait)
 
     def exception(self) -> GreenroomError:
+        if self.error == QuotaExceeded.__name__:
+            return QuotaExceeded(self.message, self.retry_after)
         kinds = (kind for kind in _family(GreenroomError) if kind.__name__ == self.error)
         return next(kinds, GreenroomError)(self.message)
 
@@ -92,9 +100,7 @@ def read_request(
             else:
                 fields[name] = value if form == "text" else _parameter(name, value)
         _refuse_unknown(fields.keys() - path.keys(), _arguments(kind), "it")
-        for name, segment in path.items():
-            value = unquote(segment, errors="strict")
-            fields[name] = value.removeprefix("~") if _DOTS.fullmatch(value) else value
+        fields |= {name: read_segment(segment) for name, segment in path.items()}
         request = msgspec.convert(fields, kind)
         _refuse_dropped(fields, request)
         return request
@@ -102,6 +108,14 @@ def read_request(
         raise InvalidArgument(f"the request's body is not JSON: {error}") from None
     except (ValueError, OverflowError, RecursionError) as error:
         raise InvalidArgument(f"the request is not valid: {error!s:.1000}") from None
+
+
+def read_segment(segment: str) -> str:
+    try:
+        value = unquote(segment, errors="strict")
+    except UnicodeDecodeError as error:
+        raise InvalidArgument(f"the path is not UTF-8: {error}") from None
+    return value.removeprefix("~") if _DOTS.fullmatch(value) else value
 
 
 @cache
@@ -137,7 +151,7 @@ def _query_forms(kind: type[Request]) -> dict[str, Literal["text", "texts", "jso
     """A query holds text as it is, a list of it under a repeated name, and the rest as JSON."""
     forms: dict[str, Literal["text", "texts", "json"]] = {}
     for name, hint in get_type_hints(kind).items():
-        if hint in (str, str | None) or get_origin(hint) is Literal:
+        if hint in (str, str | None, datetime | None) or get_origin(hint) is Literal:
             forms[name] = "text"
         elif name in kind.__struct_fields__:
             forms[name] = "texts" if hint == tuple[str, ...] else "json"
@@ -184,6 +198,7 @@ def _parameter(name: str, value: str) -> object:
 
 _encode = msgspec.json.Encoder(enc_hook=lambda value: f"<{type(value).__name__}>").encode
 _decode_event = msgspec.json.Decoder(Event).decode
+_decode_tenant_event = msgspec.json.Decoder(TenantEvent).decode
 
 
 def write_event(event: Event) -> bytes:
@@ -196,5 +211,7 @@ def write_event(event: Event) -> bytes:
 
 def read_event(data: bytes) -> Event:
     event = _decode_event(data)
+    if b'"owner"' in data and (owned := _decode_tenant_event(data)).owner:
+        event = owned
     kind = TOPICS.get(event.topic) if event.built_in else None
     return event if kind is None else replace(event, data=msgspec.convert(event.data, kind))

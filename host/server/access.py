@@ -1,14 +1,18 @@
 """What a request may do. The gate finds a request's `Grant`, and each route then asks it."""
 
-from collections.abc import Mapping
-from datetime import datetime
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from greenroom.actors.values.ids import check_id
 from greenroom.bus import InvalidArgument
 from greenroom.bus.tenancy import check_tenant
-from greenroom.client import Forbidden, Remote
+from greenroom.client import Forbidden, Remote, RemoteTenant, TenantNotFound, TokenExpired
 from greenroom.kernel import SessionNotFound, check_choice
 from greenroom.runtime import Runtime
 from greenroom.tenant import Tenant
@@ -34,14 +38,46 @@ class Grant(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         check_choice("role", self.role, Role)
-        if self.role != "operator":
+        if self.role != "operator" or self.tenant is not None:
             check_tenant(self.tenant)
-        elif self.session is not None:
+        if self.expires_at is not None and not getattr(self.expires_at, "tzinfo", None):
+            raise InvalidArgument("a grant's expires_at is a datetime with a time zone")
+        if self.session is not None:
+            check_id(self.session)
+        if self.role == "operator" and self.session is not None:
             raise InvalidArgument("the operator is not limited to a session; use the role 'admin'")
 
-    def view(self, runtime: Runtime | Remote) -> Runtime | Tenant | Remote:
+    def view(self, runtime: Runtime | Remote) -> Runtime | Tenant | Remote | RemoteTenant:
         """The runtime, or the tenant's view of it. Call `require` for each session first."""
-        return runtime if self.tenant is None else runtime.tenant(self.tenant)  # type: ignore[union-attr]
+        return runtime if self.tenant is None else runtime.tenant(self.tenant)
+
+    def within(self, tenant: str | None) -> "Grant":
+        """This grant, for a request that names a tenant. Only the operator may name any.
+
+        Raises:
+            TenantNotFound: The grant is another tenant's. Over HTTP that is 404.
+        """
+        if tenant in (None, self.tenant):
+            return self
+        if self.tenant is not None:
+            raise TenantNotFound(f"this request reaches only the tenant {self.tenant!r}")
+        return replace(self, tenant=tenant)
+
+    def seconds_left(self) -> float | None:
+        return (self.expires_at - datetime.now(UTC)).total_seconds() if self.expires_at else None
+
+    @asynccontextmanager
+    async def until_expiry(self) -> AsyncIterator[None]:
+        """End the block with `TokenExpired` when the grant's time is up."""
+        if (left := self.seconds_left()) is not None and left <= 0:
+            raise TokenExpired
+        try:
+            async with asyncio.timeout(left) as limit:
+                yield
+        except TimeoutError:
+            if limit.expired():
+                raise TokenExpired from None
+            raise
 
     def has(self, role: Role) -> bool:
         return _RANK[self.role] >= _RANK[role]

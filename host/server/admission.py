@@ -26,12 +26,14 @@ class Admission:
         self._changes = 0
         self._settled = asyncio.Event()
 
-    async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
+    async def call(
+        self, call: Call[R], key: str | None = None, again: bool = False, tenant: str | None = None
+    ) -> R:
         self.check()
         changes = call.route.method != "GET"
         self._changes += changes
         try:
-            return await self._link.call(call, key, again)
+            return await self._link.call(call, key, again, tenant)
         except StoreLocked as error:  # a client tries again, and reaches the new writer
             raise RuntimeStopped(str(error)) from None
         finally:
@@ -39,9 +41,9 @@ class Admission:
             if self.refusal and not self._changes:
                 self._settled.set()
 
-    def stream(self, stream: Stream[R]) -> Batches[R]:
+    def stream(self, stream: Stream[R], tenant: str | None = None) -> Batches[R]:
         self.check()
-        return self._link.stream(stream)
+        return self._link.stream(stream, tenant)
 
     def check(self) -> None:
         if self.refusal:

@@ -75,14 +75,14 @@ class _Consumer:
 
 
 class Consumers:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._open: dict[tuple[str, str], _Consumer] = {}
+    def __init__(self) -> None:
+        self._open: dict[tuple[str | None, str, str], _Consumer] = {}
 
-    async def consume(self, request: Consume) -> Batches[Event]:
-        subscription = self._bus.subscribe(request.topic, name=request.name, start=request.start)
+    async def consume(self, request: Consume, bus: Bus, tenant: str | None) -> Batches[Event]:
+        subscription = bus.subscribe(request.topic, name=request.name, start=request.start)
         subscription.park_after(request.max_attempts)
-        consumer, who = _Consumer(await subscription.__aenter__()), (request.name, request.consumer)
+        consumer = _Consumer(await subscription.__aenter__())
+        who = (tenant, request.name, request.consumer)
         self._open[who] = consumer
         try:
             yield []
@@ -93,14 +93,14 @@ class Consumers:
                 del self._open[who]
             await consumer.leave()
 
-    async def acknowledge(self, request: Acknowledge) -> None:
+    async def acknowledge(self, request: Acknowledge, tenant: str | None) -> None:
         """For a connection that has gone it does nothing, and the events come again."""
-        if consumer := self._open.get((request.name, request.consumer)):
+        if consumer := self._open.get((tenant, request.name, request.consumer)):
             consumer.acknowledge(request.handled)
             if request.leave:
                 await consumer.leave()
 
-    async def report(self, request: Report) -> int | None:
+    async def report(self, request: Report, tenant: str | None) -> int | None:
         """How many events had been sent when it was heard, or None if the connection has gone."""
-        consumer = self._open.get((request.name, request.consumer))
+        consumer = self._open.get((tenant, request.name, request.consumer))
         return await consumer.report(request) if consumer else None

@@ -1,4 +1,6 @@
-"""The HTTP status of each error."""
+"""The HTTP status and headers of each error."""
+
+import math
 
 from greenroom import actors, bus, client, kernel
 
@@ -6,6 +8,7 @@ STATUS: dict[type[bus.GreenroomError], int] = {
     bus.GreenroomError: 400,
     client.AccessDenied: 401,
     client.Forbidden: 403,
+    client.TenantNotFound: 404,
     kernel.SessionNotFound: 404,
     actors.AgentNotFound: 404,
     actors.ApprovalNotFound: 404,
@@ -30,6 +33,21 @@ STATUS: dict[type[bus.GreenroomError], int] = {
     kernel.ActorFailed: 503,
     kernel.JournalError: 503,
 }
+
+
+BUG = client.wire.Failure("InternalError", "a bug; the server's log says where")
+
+_UNTIL_A_NEW_QUOTA_SECONDS = 3600
+
+
+def retry_headers(error: bus.GreenroomError) -> dict[str, str]:
+    """What tells a client when, and on which connection, to try again."""
+    if isinstance(error, actors.QuotaExceeded):
+        wait = _UNTIL_A_NEW_QUOTA_SECONDS if error.retry_after is None else error.retry_after
+        return {"Retry-After": str(max(1, math.ceil(wait)))}
+    if isinstance(error, client.Unreachable):  # the next attempt may belong to another server
+        return {"Retry-After": "1", "Connection": "close"}
+    return {"Retry-After": "1"} if status_of(error) in (429, 503) else {}
 
 
 def status_of(error: bus.GreenroomError) -> int:

@@ -8,9 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from greenroom.actors import KeyConflict
+from greenroom.bus import InvalidArgument
 from greenroom.client import Batches, Call, ReplyLost, Stream
-from greenroom.client.calls import R
+from greenroom.client.calls import R, Request
 from greenroom.client.runtime_calls import Acknowledge, Consume, GetMetrics, Report
+from greenroom.client.tenant_calls import MakeToken, RotateKey
 from greenroom.runtime import Runtime
 
 from .consumers import Consumers
@@ -31,40 +33,51 @@ class Local:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._consumers = Consumers(runtime.bus)
+        self._consumers = Consumers()
         self._metrics = Metrics(runtime)
         self._replies: OrderedDict[str, tuple[int, asyncio.Task[Any]]] = OrderedDict()
         self._large: dict[str, int] = {}
         """The size of each large reply, oldest first."""
         self._large_bytes = 0
 
-    async def call(self, call: Call[R], key: str | None = None, again: bool = False) -> R:
+    async def call(
+        self, call: Call[R], key: str | None = None, again: bool = False, tenant: str | None = None
+    ) -> R:
         await self._metrics.start()  # a mounted app is told of no start-up
         match call:
             case GetMetrics():
                 return cast(R, await self._metrics.render())
             case Acknowledge():
-                return cast(R, await self._consumers.acknowledge(call))
+                return cast(R, await self._consumers.acknowledge(call, tenant))
             case Report():
-                return cast(R, await self._consumers.report(call))
+                return cast(R, await self._consumers.report(call, tenant))
+            case MakeToken() | RotateKey():
+                raise InvalidArgument("tokens are signed by a server; connect() to one")
+        view = self._view(call, tenant)
         if call.route.keyed and getattr(call, "key") is None:  # noqa: B009
             call = replace(call, key=key)
         if key is None or call.route.method == "GET" or call.route.keyed:
-            return await call.run(self._runtime)
-        return await asyncio.shield(self._once(call, key, again))
+            return await call.run(view)
+        return await asyncio.shield(self._once(call, view, f"{tenant or ''} {key}", again))
 
-    def stream(self, stream: Stream[R]) -> Batches[R]:
+    def stream(self, stream: Stream[R], tenant: str | None = None) -> Batches[R]:
+        view = self._view(stream, tenant)
         if isinstance(stream, Consume):
-            return cast(Batches[R], self._consumers.consume(stream))
-        return stream.run(self._runtime)
+            return cast(Batches[R], self._consumers.consume(stream, view.bus, tenant))
+        return stream.run(view)
 
-    def _once(self, call: Call[R], key: str, again: bool) -> asyncio.Task[R]:
+    def _view(self, request: Request, tenant: str | None) -> Runtime:
+        if tenant is None or request.whole_runtime:
+            return self._runtime
+        return cast(Runtime, self._runtime.tenant(tenant))  # the others use its sessions and bus
+
+    def _once(self, call: Call[R], view: Runtime, key: str, again: bool) -> asyncio.Task[R]:
         encoded = msgspec.json.encode(call)
         digest, size = hash((type(call), encoded)), len(encoded)  # a call can be megabytes long
         if key in self._replies:
             first, task = self._replies[key]
             if first != digest:
-                raise KeyConflict(f"key {key!r:.80} was used for another request")
+                raise KeyConflict("this idempotency key was used for another request")
             failed = task.done() and (task.cancelled() or task.exception())
             if not failed or (again and not call.route.repeatable):
                 return task
@@ -73,7 +86,7 @@ class Local:
                 f"{type(call).__name__} may have run before the connection was lost; "
                 "check before you repeat it"
             )
-        task = asyncio.create_task(call.run(self._runtime))
+        task = asyncio.create_task(call.run(view))
         task.add_done_callback(lambda _: self._keep(key, task, size))
         self._replies[key] = (digest, task)
         if len(self._replies) > _KEPT_REPLIES:

@@ -88,8 +88,10 @@ class Metrics:
 
     def _count(self, event: Event) -> None:
         topic, data = event.topic, event.data
-        if topic in (ev.TurnStarted.topic, ev.TurnResumed.topic):
+        if topic == ev.TurnStarted.topic:
             self._started_at[event.session_id] = (event.turn_id, event.at)
+        elif topic == ev.TurnResumed.topic:  # its clock runs on, unless another process began it
+            self._started_at.setdefault(event.session_id, (event.turn_id, event.at))
         elif topic == TurnResult.topic:
             self._turns.labels(data.status).inc()
             turn_id, started = self._started_at.get(event.session_id, (None, event.at))

@@ -9,6 +9,7 @@ from greenroom.client import TABLE, Stream, wire
 from greenroom.client.calls import Request
 
 from .failures import STATUS
+from .roles import role_for
 
 Json = dict[str, Any]
 
@@ -48,6 +49,7 @@ def _operation(kind: type[Request], arguments: Json, reply: Json) -> Json:
         for name in route.path_fields
     ]
     operation: Json = {"operationId": kind.__name__, "summary": kind.__doc__}
+    operation["x-role"] = role = role_for(kind)
     if route.has_body:
         required = [name for name in required if name in fields]
         body = {"type": "object", "properties": fields, "additionalProperties": False}
@@ -57,6 +59,9 @@ def _operation(kind: type[Request], arguments: Json, reply: Json) -> Json:
         for name, schema in fields.items():
             shape = {"content": _json(schema)} if name == "metadata" else {"schema": schema}
             parameters.append({"name": name, "in": "query", "required": name in required, **shape})
+    if not kind.whole_runtime and role != "operator":
+        tenant = {"name": wire.TENANT_HEADER, "in": "header", "schema": {"type": "string"}}
+        parameters.append(tenant | {"description": "Act within this tenant."})
     if route.method != "GET":
         parameters.append({"name": wire.KEY_HEADER, "in": "header", "schema": {"type": "string"}})
     success: Json = {"description": "Done."}
@@ -69,7 +74,7 @@ def _operation(kind: type[Request], arguments: Json, reply: Json) -> Json:
     elif route.status != 204:
         success["content"] = _json(reply)
     failure = {"$ref": "#/components/responses/Failure"}
-    failures = {str(status): failure for status in sorted({403, *STATUS.values()})}
+    failures = {str(status): failure for status in sorted(set(STATUS.values()))}
     return operation | {
         "parameters": parameters,
         "responses": {str(route.status): success} | failures,

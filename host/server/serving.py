@@ -6,7 +6,7 @@ import secrets
 import signal
 import socket
 import sys
-from collections.abc import Callable, Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ from greenroom.runtime import Runtime
 
 from .admission import STANDING_BY, STOPPING, Admission
 from .app import MAX_BODY_BYTES, app_for
-from .gate import Gate
+from .gate import Authenticate, Gate
 from .listener import Listener
 from .local import Local
 from .logs import configure_logging, log_ending
@@ -48,6 +48,9 @@ async def serve(
     token: str | None = None,
     hosts: Collection[str] = (),
     standby: bool = False,
+    origins: Collection[str] = (),
+    signing_keys: Sequence[str] = (),
+    authenticate: Authenticate | None = None,
 ) -> None:
     """Serve a started runtime until SIGTERM, SIGINT or cancellation; then stop it, and return.
 
@@ -58,6 +61,7 @@ async def serve(
             names, and any other to all.
         standby: `runtime` is not yet started. Wait until no other process writes its store, and
             then start it. If the port is in use, that is taken over too.
+        origins, signing_keys, authenticate: See `create_app`.
 
     Raises:
         StoreLocked: Another process took the store while this one was serving it.
@@ -72,7 +76,8 @@ async def serve(
         configure_logging()
         names = {"localhost", "127.0.0.1", "::1", host, *hosts}
         allowed = names if hosts or listener.is_loopback else None
-        app = app_for(runtime, admission, token, allowed, MAX_BODY_BYTES, _raise_file_limit() // 2)
+        access, max_streams = (origins, signing_keys, authenticate), _raise_file_limit() // 2
+        app = app_for(runtime, admission, token, allowed, MAX_BODY_BYTES, max_streams, *access)
         server = _Server(_config(app), runtime, admission, listener)
 
         async def admit() -> None:

@@ -17,6 +17,9 @@ from greenroom.actors.values.resuming import StreamPosition
 from greenroom.bus import Event, GreenroomError
 from greenroom.client import Batches, wire
 
+from .access import Grant
+from .redaction import redacted_failure
+
 Chunks = AsyncGenerator[bytes, None]
 
 _BACKLOG_BYTES = 64 * 1024
@@ -24,9 +27,9 @@ _WRITE_BYTES = 256 * 1024
 
 
 async def write_events(
-    batches: Batches[Event], resumed: bool, receive: Receive, send: Send
+    batches: Batches[Event], resumed: bool, grant: Grant, receive: Receive, send: Send
 ) -> None:
-    await _respond(_frames(batches, resumed), b"text/event-stream", b":\n\n", receive, send)
+    await _respond(_frames(batches, resumed, grant), b"text/event-stream", b":\n\n", receive, send)
 
 
 async def write_text(batches: Batches[str], receive: Receive, send: Send) -> None:
@@ -35,7 +38,7 @@ async def write_text(batches: Batches[str], receive: Receive, send: Send) -> Non
         await _respond(chunks, b"text/plain", b"", receive, send)
 
 
-async def _frames(batches: Batches[Event], may_hold_text: bool) -> Chunks:
+async def _frames(batches: Batches[Event], may_hold_text: bool, grant: Grant) -> Chunks:
     """A client that resumes may hold the start of an answer that is about to come again whole."""
     position = StreamPosition(may_hold_text=may_hold_text)
     yield b"retry: 1000\n\n"
@@ -43,7 +46,7 @@ async def _frames(batches: Batches[Event], may_hold_text: bool) -> Chunks:
         async for batch in batches:
             yield b"".join([_frame(each) for event in batch for each in position.advance(event)])
     except GreenroomError as error:
-        data = msgspec.json.encode(wire.Failure.of(error))
+        data = msgspec.json.encode(redacted_failure(error, grant))
         yield b"event: %b\ndata: %b\n\n" % (wire.STREAM_ERROR, data)
 
 
