@@ -18,6 +18,13 @@ PRINTS = {
     "host_pydantic_ai.py": ["waiting for approval: refund", "restarted\nDone: refunded 450"],
     "host_openai_agents.py": ["waiting for approval: refund", "Billing again: it takes three"],
     "host_langgraph.py": ["asked: Publish", "'status': 'published'"],
+    "support_desk.py": [
+        "globex sees: []",
+        "approved by sam",
+        "of $1",
+        "acme owes $1.00",
+        "globex owes $0.00",
+    ],
     "sub_agents.py": ["$$", "the whole turn used"],
 }
 SLOW = {"wait_for_a_webhook.py"}  # it starts two servers

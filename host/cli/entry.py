@@ -20,6 +20,8 @@ from .commands.signal import signal
 from .commands.store import check, migrate, repair
 from .commands.subscriptions import subscriptions
 from .commands.tail import tail
+from .commands.tenants import tenants
+from .commands.tokens import tokens
 from .config import flags
 from .exits import BROKEN_PIPE, FAILED, INTERRUPTED, OK, USAGE_ERROR, Terminated
 from .ui import terminal
@@ -46,7 +48,7 @@ def sessions() -> None:
 
 def _tree() -> click.Group:
     turns = (chat, run, serve, approvals, questions, signal)
-    for command in (*turns, tail, subscriptions, plugins, check, repair, migrate):
+    for command in (*turns, tail, subscriptions, tenants, tokens, plugins, check, repair, migrate):
         greenroom.add_command(command)
     return greenroom
 

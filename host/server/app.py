@@ -1,7 +1,7 @@
 """The ASGI app: a route for each call in the table, the console's files, and the operations."""
 
-from collections.abc import Collection, Sequence
-from contextlib import aclosing
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from importlib.resources import files
 from typing import Any, cast
 
@@ -95,7 +95,8 @@ def app_for(
     """Like `create_app`, with the link through which calls reach `runtime`."""
     limits = runtime.limits if isinstance(runtime, Runtime) else Limits()
     tokens = Tokens(signing_keys, getattr(getattr(runtime, "journal", None), "signing_keys", None))
-    api = _Api(link, tokens, limits, Bodies(max_body_bytes), max_streams)
+    bodies = Bodies(max_body_bytes)
+    api = _Api(link, tokens, limits, bodies, max_streams)
     console = _console_files()
     app = Litestar(
         [
@@ -197,20 +198,25 @@ class _Api:
             stream = replace(stream, after=int(last_id))
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            if self._streams >= self._max_streams:
-                raise MailboxFull(f"{self._streams:,} streams are open; try again later")
-            self._streams += 1
-            try:
+            with self.stream_slot():
                 async with aclosing(link.stream(stream)) as batches:
                     await anext(batches)  # a refusal is raised here, while it can still be a status
                     if stream.route.reply is str:
                         await write_text(batches, receive, send)
                     else:
                         await write_events(batches, resumed, grant_of(scope), receive, send)
-            finally:
-                self._streams -= 1
 
         return respond
+
+    @contextmanager
+    def stream_slot(self) -> Iterator[None]:
+        if self._streams >= self._max_streams:
+            raise MailboxFull(f"{self._streams:,} streams are open; try again later")
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
 
 
 def _failure(request: AnyRequest, error: Exception) -> Response[wire.Failure]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from greenroom.actors import QuestionNotFound
 from greenroom.actors.values.options import NO_OPTIONS
-from greenroom.client import Batches, Call, Link, Stream
+from greenroom.client import Batches, Call, Link, ReplyLost, Stream
 from greenroom.client import runtime_calls as on_runtime
 from greenroom.client import session_calls as on_session
 from greenroom.client import tenant_calls as on_tenant
@@ -93,11 +93,8 @@ class Guarded:
         await self.admit(type(call), _session_of(call))
         if isinstance(call, on_tenant.OnTenant):
             grant.within(call.tenant)
-        match call:
-            case on_tenant.MakeToken():
-                return cast(R, on_tenant.Token(await self._tokens.make(grant, call)))
-            case on_tenant.RotateKey():
-                return cast(R, await self._tokens.rotate(call.revoke))
+        if isinstance(call, (on_tenant.MakeToken, on_tenant.RotateKey)):
+            return cast(R, await self._use_keys(call, again))
         if grant.role != "operator":
             call = await self._checked(call)
             if key is not None and not call.route.keyed:  # so that no one takes another's key
@@ -112,6 +109,17 @@ class Guarded:
         if grant.role == "operator" and not grant.expires_at:
             return self._link.stream(stream, grant.tenant)
         return self._follow(stream, grant)
+
+    async def _use_keys(
+        self, call: on_tenant.MakeToken | on_tenant.RotateKey, again: bool
+    ) -> on_tenant.Token | None:
+        await self._link.call(on_runtime.CountAwake())  # refused while another server has the store
+        if isinstance(call, on_tenant.MakeToken):
+            return on_tenant.Token(await self._tokens.make(self._grant, call))
+        if again and not call.revoke:  # a second rotation would revoke the key that was to be kept
+            raise ReplyLost("the key may have been rotated before the connection was lost")
+        await self._tokens.rotate(call.revoke)
+        return None
 
     async def _follow(self, stream: Stream[Any], grant: Grant) -> Batches[Any]:
         await self.admit(type(stream), _session_of(stream))

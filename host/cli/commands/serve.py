@@ -30,6 +30,9 @@ from ..ui import terminal
 @flags.setting(
     "--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="Answer to this name too."
 )
+@flags.setting(
+    "--allow-origin", "allow_origins", metavar="ORIGIN", multiple=True, help="Let its pages call."
+)
 @flags.setting("--webhook", metavar="URL", help="Post finished turns and requests to this URL.")
 @flags.setting(
     "--webhook-topic",
@@ -73,6 +76,8 @@ async def serve(settings: Settings, ray: str | None, shards: int | None, standby
             token=settings.token,
             hosts=settings.allow_hosts,
             standby=standby,
+            origins=settings.allow_origins,
+            signing_keys=settings.signing_keys,
         )
 
 

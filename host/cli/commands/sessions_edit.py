@@ -10,7 +10,7 @@ from greenroom import Session, SessionNotFound
 
 from ..config import flags
 from ..config.settings import Settings
-from ..exits import FAILED, OK, CommandError, Interrupted
+from ..exits import FAILED, OK, CommandError
 from ..hosting import hosts, loading, turn_setup
 from ..ui import display, keyboard, terminal
 from .sessions_read import session_argument
@@ -65,11 +65,7 @@ async def delete(settings: Settings, prefixes: Sequence[str], yes: bool) -> int:
         infos = list({info.id: info for info in found}.values())
         if not yes and (keys := keyboard.at_terminal()):
             display.sessions(infos)
-            try:
-                answer = await keys.answer(f"Delete {display.count(len(infos), 'session')}? [y/N] ")
-            except Interrupted:
-                answer = None
-            if (answer or "").strip().lower() not in ("y", "yes"):
+            if not await keyboard.confirm(keys, f"Delete {display.count(len(infos), 'session')}?"):
                 terminal.note("Nothing was deleted.")
                 return FAILED
         for info in infos:

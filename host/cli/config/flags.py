@@ -71,6 +71,11 @@ agent = together(
         help="Run without asking: a tool, files, shell, mcp or all. Repeatable.",
     ),
     setting("--sandbox/--no-sandbox", default=True, help="Whether `shell` runs in a sandbox."),
+    setting(
+        "--reveal-errors/--no-reveal-errors",
+        default=True,
+        help="Whether a model is told the text of a tool's unexpected exception.",
+    ),
     tools,
 )
 

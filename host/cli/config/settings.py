@@ -19,6 +19,8 @@ AGENT_SETTINGS = ("model", "small_model", "instructions", "auto_title")
 _LISTS = {
     "allow": ",",
     "allow_hosts": ",",
+    "allow_origins": ",",
+    "signing_keys": ",",
     "webhook_topics": ",",
     "mcp": os.pathsep,
     "skills": os.pathsep,
@@ -43,11 +45,14 @@ class FileSettings(Struct, frozen=True, kw_only=True):
     app: str | None = None
     allow: tuple[str, ...] = ()
     sandbox: bool = True
+    reveal_errors: bool = True
     mcp: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     host: str = "127.0.0.1"
     port: int = 8321
     allow_hosts: tuple[str, ...] = ()
+    allow_origins: tuple[str, ...] = ()
+    signing_keys: tuple[str, ...] = ()
     webhook: str | None = None
     webhook_secret: str | None = None
     webhook_topics: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from typing import Protocol, cast
 
 import greenroom
-from greenroom import Plugin, Runtime
+from greenroom import Plugin, Runtime, Tenant
 from greenroom.actors import Sessions
 from greenroom.bus import Bus
 
@@ -25,6 +25,8 @@ class Host(Protocol):
 
     sessions: Sessions
     bus: Bus
+
+    def tenant(self, name: str) -> Tenant: ...
 
 
 Opening = AbstractAsyncContextManager[Host]

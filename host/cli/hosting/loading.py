@@ -72,6 +72,7 @@ def assemble(settings: Settings) -> dict[str, Any]:
         "plugins": [*_built_in(settings), *providers(settings), *enabled(settings)],
         "agents": _agents(settings),
         "prices": settings.prices,
+        "reveal_errors": settings.reveal_errors,
         "workspace": settings.working_folder,
     }
 

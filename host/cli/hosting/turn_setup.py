@@ -1,7 +1,7 @@
 """Finds or makes the session of a command that runs turns, and checks that they can run here."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from greenroom import (
@@ -121,7 +121,11 @@ async def wake(
 ) -> tuple[Turn | None, int]:
     """Apply the flags and activate a session. Returns its unfinished turn and its last `seq`."""
     info = await session.info()
-    if choices and choices.agent not in (None, info.agent):
+    if (
+        choices
+        and choices.agent not in (None, info.agent)
+        and not await _began_with(session, choices.agent)
+    ):
         raise CommandError(
             f"session {info.hash} belongs to the agent {info.agent!r}; leave out --agent"
         )
@@ -143,6 +147,12 @@ async def wake(
         hint = "" if settings.url else "; give the --app or --config that it began with"
         raise CommandError(f"session {info.hash} cannot go on: {problem}{hint}")
     return await session.turn(status.turn_id) if status.turn_id else None, info.seq
+
+
+async def _began_with(session: Session, agent: str | None) -> bool:
+    """A script that repeats its `--agent` must go on working after a handoff."""
+    async with aclosing(session.events()) as events:
+        return bool((await anext(events)).data.agent == agent)
 
 
 async def _require_resumable(

@@ -53,7 +53,8 @@ def sessions(infos: Iterable[SessionInfo]) -> None:
 
 
 def _state(info: SessionInfo) -> str:
-    return "waiting" if info.state == "tool_exec" and info.waiting_for else info.state
+    is_waiting = info.state in ("streaming", "tool_exec") and info.waiting_for
+    return "waiting" if is_waiting else info.state
 
 
 def wait(each: Wait) -> str:
@@ -64,7 +65,13 @@ def wait(each: Wait) -> str:
         "question": f"an answer to question {name}",
         "signal": f"the signal {name!r}",
         "sleep": "a sleep",
+        "model": f"the model {name}" if each.error else f"a free slot of the model {name}",
+        "quota": f"room in the tenant's quota of {name.replace('_', ' ')}",
     }[each.kind]
+    if each.since:
+        what += f", since {when(each.since)}"
+    if each.error:
+        what += f" ({one_line(each.error)})"
     return f"{what}, until {when(each.until)}" if each.until else what
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import BinaryIO, Protocol
 
+from ..exits import Interrupted
+
 
 class Keyboard(Protocol):
     interactive: bool
@@ -68,3 +70,12 @@ def _read(how: Callable[[BinaryIO], bytes]) -> asyncio.Future[bytes]:
 
     threading.Thread(target=read, daemon=True).start()
     return asyncio.wrap_future(data)
+
+
+async def confirm(keys: Keyboard, question: str) -> bool:
+    """Anything but a yes is a no, Ctrl-C too."""
+    try:
+        answer = await keys.answer(f"{question} [y/N] ")
+    except Interrupted:
+        return False
+    return (answer or "").strip().lower() in ("y", "yes")

@@ -85,7 +85,14 @@ class Transcript:
                 self.notice(f"  {one_line(data.text, _PREVIEW)}")
             case ev.ToolFinished.topic:
                 self._outcome(data.name, data.outcome, data.preview)
-            case ev.TurnResumed.topic:
+            case ev.TurnPaused.topic if data.error:
+                why = one_line(f"{data.name} is available: {data.error}")
+                self.notice(f"(the turn is held until {why})", "yellow")
+            case ev.TurnPaused.topic if data.waits_for == "quota":
+                self.notice("(waiting for room in the tenant's quota)", "yellow")
+            case ev.SessionUpdated.topic if data.agent:
+                self.notice(f"(handed to the agent {one_line(data.agent)})")
+            case ev.TurnResumed.topic if not data.admitted:
                 self.notice("(picking up the turn that was cut off)")
             case ev.ContextCompacted.topic:
                 self.notice("(the older messages were summarised, to make room)")

@@ -365,6 +365,43 @@ class Conformance:
         await host.bus.drop("a/b")
         assert await take(1) == [0]
 
+    async def test_a_tenant_has_its_own_sessions_events_and_subscriptions(self, host):
+        acme, globex = host.tenant("acme"), host.tenant("globex")
+        async with (
+            acme.bus.subscribe("job.*", name="n") as ours,
+            globex.bus.subscribe("job.*", name="n") as theirs,
+        ):
+            for tenant in (globex, acme):
+                recorded = await (await tenant.sessions.create("s")).record("job.done", tenant.name)
+                assert recorded.tenant == tenant.name
+            for events, name in ((ours, "acme"), (theirs, "globex")):
+                event = await anext(events)
+                assert (event.session_id, event.tenant, event.data) == ("s", name, name)
+        assert await acme.sessions.get("s") == await host.tenant("acme").sessions.get("s")
+        assert await acme.sessions.get("s") != await globex.sessions.get("s")
+        await acme.delete()
+        assert (await acme.sessions.list(), await acme.bus.named()) == ([], [])
+        assert [(info.id, info.tenant) for info in await globex.sessions.list()] == [
+            ("s", "globex")
+        ]
+        with pytest.raises(g.InvalidArgument, match="tenant's name"):
+            await host.tenant("a/b").quota()
+
+    async def test_a_tenant_is_charged_and_held_to_its_quota(self, host, tmp_path):
+        acme, quota = host.tenant("acme"), g.Quota(turns_per_minute=1, per="day")
+        await acme.set_quota(quota)
+        assert await acme.quota() == quota
+        session = await acme.sessions.create(agent="halting")
+        await said(session, str(tmp_path))
+        with pytest.raises(g.QuotaExceeded) as refusal:
+            await session.send("again")
+        assert 0 < refusal.value.retry_after <= 60
+        now, spent = datetime.now(UTC), g.Usage(10, 3, 0.5)
+        assert await acme.usage_by_model(until=now) == {"test:halting": spent}
+        assert (await acme.usage(), await acme.usage(since=now)) == (spent, g.Usage())
+        with pytest.raises(g.InvalidArgument):
+            await acme.usage(since=datetime(2030, 1, 1))
+
     async def test_a_name_has_one_consumer(self, host):
         async with host.bus.subscribe("**", name="n"):
             with pytest.raises(g.SubscriptionBusy):

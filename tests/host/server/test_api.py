@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import aiohttp
 import pytest
@@ -10,8 +11,10 @@ from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 import greenroom
+from greenroom.actors import events as ev
 from greenroom.client import TABLE
 from greenroom.server import create_app
+from greenroom.server.metrics import Metrics
 from greenroom.testing import crash
 from tests.host.server.rig import AUTH, ROOT, TOKEN, served, serving
 
@@ -179,6 +182,15 @@ async def test_metrics_count_turns_tokens_syncs_restarts_and_lag(http, runtime, 
     assert got["sync_seconds_count",] >= 3
     later = await (await http.get("/metrics")).text()  # with no consumer
     assert 'lag{name="slow"} 1.0' in later and 'parked{name="slow"} 0.0' in later
+
+
+def test_a_turns_time_includes_its_wait_for_a_model(runtime):
+    metrics, start = Metrics(runtime), datetime.now(UTC)
+    course = [ev.TurnStarted(), ev.TurnResumed(False, True), greenroom.TurnResult("completed")]
+    for seconds, data in enumerate(course):
+        at = start + timedelta(seconds=seconds)
+        metrics._count(greenroom.Event(data.topic, "a", "t", seconds + 1, at, data))
+    assert metrics._registry.get_sample_value("greenroom_turn_seconds_sum") == 2
 
 
 async def test_the_openapi_document_and_the_manual_list_every_route(http):
