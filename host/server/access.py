@@ -26,7 +26,7 @@ _RANK = {role: rank for rank, role in enumerate(get_args(Role))}
 
 
 class Grant(Struct, frozen=True):
-    """A role, within one tenant and perhaps one session. Only the operator has no tenant."""
+    """A role, within one tenant and perhaps one session. The operator needs no tenant."""
 
     role: Role
     tenant: str | None = None

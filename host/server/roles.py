@@ -56,7 +56,7 @@ _ROLES = {kind: role for role, kinds in _CALLS.items() for kind in kinds}
 # What a grant of one session may call beside that session's routes, and on the sessions below it.
 _BESIDE = (
     *(on_runtime.Create, on_runtime.GetAgents, on_tenant.MakeToken),
-    *(on_runtime.AllApprovals, on_runtime.AllQuestions),
+    *(on_runtime.AllApprovals, on_runtime.AllQuestions, on_runtime.Find),
 )
 _BELOW = (on_session.Resolve, *_declared("answer approvals questions"))
 
@@ -151,6 +151,9 @@ class Guarded:
                 is_timer = call.at is not None or call.delay is not None
                 if call.metadata or call.options not in (None, NO_OPTIONS) or is_timer:
                     grant.require("admin")
+            case on_runtime.Find() if grant.session:
+                grant.require("read", call.prefix)
+                return DECLARED["info"](grant.session)
             case on_runtime.AllApprovals() if grant.session:
                 return DECLARED["approvals"](grant.session)
             case on_runtime.AllQuestions() if grant.session:

@@ -20,6 +20,7 @@ from greenroom.client.tenant_calls import LONGEST_TOKEN_SECONDS, MakeToken, Toke
 from .access import Grant
 
 _ALGORITHM, _AUDIENCE = "HS256", "greenroom"
+_KEY_ID_PREFIX = "greenroom-"
 _SHORTEST_KEY = 32
 _CLOCK_SKEW_SECONDS = 60
 # Another front end may have changed the stored keys. A token of an unknown key causes a reading.
@@ -112,6 +113,8 @@ class Tokens:
             key_id = jwt.get_unverified_header(token).get("kid")
         except jwt.InvalidTokenError:
             return None
+        if key_id is not None and not key_id.startswith(_KEY_ID_PREFIX):
+            return None  # another issuer's, which must not cost a reading of the keys
         for key in await self._candidates(key_id):
             try:
                 signed = jwt.decode(token, key, [_ALGORITHM], audience=_AUDIENCE)
@@ -144,12 +147,16 @@ class Tokens:
     async def _read(self) -> None:
         began = time.monotonic()
         keys = filter(_is_key, (await self._store.read()).split())
-        self._keys = {hashlib.sha256(key.encode()).hexdigest()[:8]: key for key in keys}
+        self._keys = {_id_of(key): key for key in keys}
         self._read_at = began
 
 
 def _is_key(key: object) -> bool:
     return isinstance(key, str) and len(key) >= _SHORTEST_KEY and all("!" <= c <= "~" for c in key)
+
+
+def _id_of(key: str) -> str:
+    return _KEY_ID_PREFIX + hashlib.sha256(key.encode()).hexdigest()[:8]
 
 
 def _new_key() -> str:

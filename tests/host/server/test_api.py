@@ -206,9 +206,8 @@ async def test_the_openapi_document_and_the_manual_list_every_route(http):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 async def test_the_manuals_curl_session_runs(runtime):
-    script = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text("utf-8"), re.DOTALL)[
-        1
-    ]
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text("utf-8"), re.DOTALL)
+    script = "".join(blocks[1:])  # the first starts a server
     async with served(runtime) as url:
         shell = await asyncio.create_subprocess_exec(
             *("bash", "-ec", script),
@@ -218,3 +217,4 @@ async def test_the_manuals_curl_session_runs(runtime):
         output = (await shell.communicate())[0].decode()
     assert shell.returncode == 0
     assert "event: turn.finished" in output and '{"status":"completed"' in output
+    assert (await (await runtime.tenant("acme").sessions.get("ticket-7")).info()).turn_count == 1

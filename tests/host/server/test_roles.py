@@ -204,6 +204,7 @@ async def test_chat_makes_only_its_own_empty_session_and_sends_only_plain_input(
                 await session.send("hi", **more)
         assert (await (await session.send("hi")).result()).status == "completed"
         assert (await session.info()).turn_count == 1
+        assert await chat.sessions.find("mine") == session
 
 
 async def test_chat_answers_only_the_questions_that_are_for_it(runtime, client):

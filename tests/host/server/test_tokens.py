@@ -184,6 +184,17 @@ async def test_an_application_can_check_requests_itself(runtime):
     assert [info.id for info in await runtime.tenant("acme").sessions.list()] == ["ana"]
 
 
+async def test_another_issuers_token_goes_to_the_application_without_a_reading(
+    runtime, monkeypatch
+):
+    async def authenticate(headers):
+        return Grant("read", "acme")
+
+    monkeypatch.setattr(runtime.journal.signing_keys, "read", None)
+    async with served(runtime, authenticate=authenticate) as url:
+        assert await status(url, jwt.encode({}, OLD, headers={"kid": "theirs"})) == 200
+
+
 async def test_a_listed_origin_may_call_and_can_read_refusals(runtime):
     page = {"Origin": "https://app.test", "Sec-Fetch-Site": "cross-site"}
     wanted = "authorization,x-stainless-os,mcp-protocol-version"
