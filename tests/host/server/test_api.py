@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import aiohttp
 import pytest
@@ -10,8 +11,10 @@ from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 import greenroom
+from greenroom.actors import events as ev
 from greenroom.client import TABLE
 from greenroom.server import create_app
+from greenroom.server.metrics import Metrics
 from greenroom.testing import crash
 from tests.host.server.rig import AUTH, ROOT, TOKEN, served, serving
 
@@ -181,6 +184,15 @@ async def test_metrics_count_turns_tokens_syncs_restarts_and_lag(http, runtime, 
     assert 'lag{name="slow"} 1.0' in later and 'parked{name="slow"} 0.0' in later
 
 
+def test_a_turns_time_includes_its_wait_for_a_model(runtime):
+    metrics, start = Metrics(runtime), datetime.now(UTC)
+    course = [ev.TurnStarted(), ev.TurnResumed(False, True), greenroom.TurnResult("completed")]
+    for seconds, data in enumerate(course):
+        at = start + timedelta(seconds=seconds)
+        metrics._count(greenroom.Event(data.topic, "a", "t", seconds + 1, at, data))
+    assert metrics._registry.get_sample_value("greenroom_turn_seconds_sum") == 2
+
+
 async def test_the_openapi_document_and_the_manual_list_every_route(http):
     routes = {(kind.route.method, kind.route.path) for kind in TABLE}
     text = await (await http.get("/openapi.json")).text()
@@ -194,9 +206,8 @@ async def test_the_openapi_document_and_the_manual_list_every_route(http):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 async def test_the_manuals_curl_session_runs(runtime):
-    script = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text("utf-8"), re.DOTALL)[
-        1
-    ]
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text("utf-8"), re.DOTALL)
+    script = "".join(blocks[1:])  # the first starts a server
     async with served(runtime) as url:
         shell = await asyncio.create_subprocess_exec(
             *("bash", "-ec", script),
@@ -206,3 +217,4 @@ async def test_the_manuals_curl_session_runs(runtime):
         output = (await shell.communicate())[0].decode()
     assert shell.returncode == 0
     assert "event: turn.finished" in output and '{"status":"completed"' in output
+    assert (await (await runtime.tenant("acme").sessions.get("ticket-7")).info()).turn_count == 1
