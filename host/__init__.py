@@ -88,7 +88,15 @@ from greenroom.plugins.frameworks import hosted
 from greenroom.plugins.loops import Run, ask_user, step, workflow
 
 from .blocking import blocking
-from .client import AccessDenied, ReplyLost, Unreachable, connect
+from .client import (
+    AccessDenied,
+    Forbidden,
+    ReplyLost,
+    TenantNotFound,
+    TokenExpired,
+    Unreachable,
+    connect,
+)
 from .runtime import Runtime
 from .tenant import Tenant
 
@@ -110,6 +118,7 @@ __all__ = [
     "DurableActor",
     "Event",
     "FindChild",
+    "Forbidden",
     "GreenroomError",
     "Hook",
     "Image",
@@ -161,8 +170,10 @@ __all__ = [
     "SubscriptionBusy",
     "Supervisor",
     "Tenant",
+    "TenantNotFound",
     "Timer",
     "Todo",
+    "TokenExpired",
     "Tool",
     "ToolCall",
     "ToolError",

@@ -15,7 +15,7 @@ from ..rules.listing import Listing
 from ..session.store import Store
 from ..values import events as ev
 from ..values.messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult
-from ..values.records import ExportFormat
+from ..values.records import ExportFormat, SessionInfo
 
 # JSON allows these in a string, but many readers would end the line at them.
 _LINE_BREAKS = "\x85\u2028\u2029"
@@ -29,15 +29,18 @@ async def chunks(
 ) -> AsyncGenerator[str, None]:
     """The session as it stood at the first chunk. A cut-off export always ends in an error."""
     row = await store.listing(session_id)
-    render = _line if format == "jsonl" else _section
     if format == "markdown":
-        yield _heading(row, shown(row.id))
+        yield heading(row, shown(row.id))
     async for event in replay(store.journal_of(session_id), session_id):
-        if text := render(shown(event)):
+        if text := text_of(shown(event), format):
             yield text
         if event.seq == row.seq and not row.damage:
             return
     raise SessionNotFound(f"session {session_id!r} was deleted while it was being exported")
+
+
+def text_of(event: Event, format: ExportFormat) -> str:
+    return _line(event) if format == "jsonl" else _section(event)
 
 
 def _line(event: Event) -> str:
@@ -57,7 +60,7 @@ def _line(event: Event) -> str:
     return text + "\n"
 
 
-def _heading(row: Listing, session_id: str) -> str:
+def heading(row: Listing | SessionInfo, session_id: str) -> str:
     title = " ".join((row.title or session_id).split())
     return f"# {title}\n\nSession `{session_id}`, begun {row.created_at:%Y-%m-%d %H:%M %Z}.\n"
 

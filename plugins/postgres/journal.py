@@ -18,6 +18,7 @@ from . import rows, schema
 from .batch import E
 from .commit import Committer
 from .database import FAILURES, Database
+from .keys import PostgresKeys
 from .lease import Lease
 from .reindex import reindex
 from .rows import raw
@@ -131,6 +132,7 @@ class PostgresJournal(Generic[E]):
         self._followed = owned or list(everything)
         self._lease = Lease(self._database, self._owned, writer)
         self.subscriptions = PostgresSubscriptions(self._fetch, self._followed, self._fence)
+        self.signing_keys = PostgresKeys(self._database)
         self._codec = Codec(view.topics)
         self._decode_entry = msgspec.json.Decoder(view.entry_type).decode
         self._committer: Committer[E] | None = None

@@ -25,6 +25,7 @@ from .commit import damaged
 from .disk import Disk, RealDisk
 from .feed import read_feed
 from .files import STRETCH_BYTES, SessionFiles, Stored
+from .keys import FolderKeys
 from .layout import Layout
 from .modes import Reader, Tuning, Writer
 from .reserve import RESERVE_BYTES, Reserve
@@ -65,6 +66,7 @@ class JsonlJournal(Generic[E]):
         self.on_sync: Callable[[float], None] | None = None
         self._layout = Layout(path, disk or RealDisk())
         self.subscriptions = FolderSubscriptions(self._layout, self._fresh, self._change_cursor)
+        self.signing_keys = FolderKeys(self._layout)
         self._files = SessionFiles(self._layout, view, stretch_bytes)
         self._tuning = Tuning(checkpoint_bytes, checkpoint_seconds, lag_bytes)
         self._read_only = read_only
