@@ -1,0 +1,18 @@
+"""The protocols that front ends and other agents speak.
+
+Each translates one shared path, and keeps no state: `Gateway.open` gives a `Conversation`, which
+takes the new input once and follows the turn as `updates`.
+"""
+
+from collections.abc import Callable
+
+from litestar.handlers import HTTPRouteHandler
+
+from .gateway import Gateway
+
+PROTOCOLS: list[Callable[[Gateway], list[HTTPRouteHandler]]] = []
+"""To add a protocol, add the function that returns its routes."""
+
+
+def routes(gateway: Gateway) -> list[HTTPRouteHandler]:
+    return [route for protocol in PROTOCOLS for route in protocol(gateway)]
