@@ -8,9 +8,13 @@ from collections.abc import Callable
 
 from litestar.handlers import HTTPRouteHandler
 
-from .gateway import Gateway
+from . import ag_ui, ai_sdk
+from .gateway import Gateway as Gateway
 
-PROTOCOLS: list[Callable[[Gateway], list[HTTPRouteHandler]]] = []
+PROTOCOLS: list[Callable[[Gateway], list[HTTPRouteHandler]]] = [
+    ag_ui.routes,
+    ai_sdk.routes,
+]
 """To add a protocol, add the function that returns its routes."""
 
 

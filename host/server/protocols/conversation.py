@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from greenroom.actors import (
     Approval,
     ApprovalNotFound,
     Image,
+    KeyConflict,
+    MessageNotFound,
     Question,
     QuestionNotFound,
     SessionBusy,
@@ -16,6 +19,7 @@ from greenroom.actors import (
     TurnOptions,
 )
 from greenroom.bus import Event, GreenroomError
+from greenroom.client import AccessDenied
 
 from ..access import Grant
 from .reading import TurnReader
@@ -24,6 +28,11 @@ from .updates import Broken, CallEnded, Paused, Update
 # Calls that are made together ask for approval one by one, and nothing marks the last of them.
 _QUIET_SECONDS = 0.1
 _RUNNING_CALL_SECONDS = 5.0
+
+CANNOT_REWIND = (
+    "a session cannot go back, so a message cannot be edited and an answer cannot be made again; "
+    "send a new message, or fork the session"
+)
 
 
 class Conversation:
@@ -67,6 +76,19 @@ class Conversation:
             ) from None
         return turn.id
 
+    async def send_message(self, message_id: str, text: str, images: Sequence[Image]) -> str:
+        """Like `send`, for a message with an id from a client that keeps a copy of the history.
+
+        Raises:
+            KeyConflict: The message is an edit, or is one of the session's own.
+        """
+        with suppress(KeyConflict):
+            try:
+                await self.session.messages(last=1, before=message_id)
+            except MessageNotFound:
+                return await self.send(text, key=message_id, images=images)
+        raise KeyConflict(f"message {message_id!r:.80} is already stored: {CANNOT_REWIND}")
+
     async def requests(self) -> tuple[list[Approval], list[Question]]:
         """The open approvals and questions, those of sub-agents included."""
         if (await self.session.info()).state not in ("tool_exec", "awaiting_approval"):
@@ -84,9 +106,9 @@ class Conversation:
             self.grant.require("approve", self.id)
             with suppress(ApprovalNotFound):
                 if approved:
-                    await self.session.approve(call_id, self.grant.subject)
+                    await self.session.approve(call_id, self.grant.by())
                 else:
-                    await self.session.deny(call_id, reason, self.grant.subject)
+                    await self.session.deny(call_id, reason, self.grant.by())
                 if approval.session_id != self.id:
                     self._verdicts_below.append(_verdict(call_id, approved))
                 return True
@@ -102,7 +124,7 @@ class Conversation:
         for question in (each for each in questions if each.id == question_id):
             self.grant.require("chat" if question.role == "chat" else "approve", self.id)
             with suppress(QuestionNotFound):
-                await self.session.answer(question_id, value, self.grant.subject)
+                await self.session.answer(question_id, value, self.grant.by())
                 return True
         return False
 
@@ -130,7 +152,7 @@ class Conversation:
             yield verdict
         try:
             async with aclosing(events):
-                while step := await self._next(events, reader):
+                while step := await self._next_while_valid(events, reader):
                     if isinstance(step, Paused):
                         for update in (*reader.reset(), step):
                             yield update
@@ -140,6 +162,17 @@ class Conversation:
         except GreenroomError as error:
             for update in (*reader.reset(), Broken(error)):
                 yield update
+
+    async def _next_while_valid(
+        self, events: AsyncGenerator[Event, None], reader: TurnReader
+    ) -> Event | Paused | None:
+        if self.grant.expires_at is None:
+            return await self._next(events, reader)
+        if (seconds := (self.grant.expires_at - datetime.now(UTC)).total_seconds()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await self._next(events, reader)
+        raise AccessDenied("the token has expired; the turn goes on, so resume with a new token")
 
     async def _next(
         self, events: AsyncGenerator[Event, None], reader: TurnReader

@@ -1,5 +1,6 @@
 """What the server gives each protocol: routes, bodies, sessions and streamed replies."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from greenroom.actors import AgentNotFound, SessionCalls
 from greenroom.bus import InvalidArgument
 from greenroom.client import Link, Remote, wire
 from greenroom.client.runtime_calls import AgentInfo, GetAgents
-from greenroom.kernel import SessionNotFound
+from greenroom.kernel import LimitExceeded, SessionNotFound, well_formed
 from greenroom.runtime import Runtime
 
 from ..access import grant_of
@@ -26,6 +27,8 @@ from .conversation import Conversation
 
 T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
+
+_MOST_PUNCTUATION = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,14 @@ class Gateway:
     async def body(self, request: AnyRequest, kind: type[T]) -> T:
         """The JSON body as a `kind`, or `InvalidArgument`. Undeclared fields are not decoded."""
         async with self.bodies.read(request) as body:
+            # Decoded, `[],` takes 25 times its size, so a body's length does not bound its cost.
+            if sum(map(body.count, b",[{")) > _MOST_PUNCTUATION:
+                raise LimitExceeded(
+                    f"the request's body has over {_MOST_PUNCTUATION:,} commas and brackets; "
+                    "send only the last messages"
+                )
             try:
-                return msgspec.json.decode(body, type=kind)
+                return _decode(body, kind)
             except (ValueError, RecursionError) as error:
                 raise InvalidArgument(f"the request is not valid: {error!s:.300}") from None
 
@@ -141,6 +150,14 @@ def path_field(request: AnyRequest, name: str) -> str:
     return unquote(request.path_params[name])
 
 
+def part_of_body(value: object, kind: type[T], what: str) -> T:
+    """Plain JSON as a `kind`, or `InvalidArgument`, which calls it `what`."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidArgument(f"{what} is not valid: {error!s:.300}") from None
+
+
 def frame(data: object) -> bytes:
     """One server-sent event, with `data` as JSON."""
     return b"data: %b\n\n" % msgspec.json.encode(data)
@@ -151,6 +168,16 @@ def json_reply(data: object, status: int = 200, headers: dict[str, str] | None =
     return ASGIResponse(
         body=body, status_code=status, headers=headers, media_type="application/json"
     )
+
+
+def _decode(body: bytearray, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:  # perhaps only for half a surrogate pair, which JavaScript sends
+        mended = well_formed(json.dumps(json.loads(body), ensure_ascii=False))
+        return msgspec.json.decode(mended, type=kind)
 
 
 async def _require_agent(session: SessionCalls, agent: str) -> None:

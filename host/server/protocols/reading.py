@@ -69,7 +69,7 @@ class TurnReader:
                     self._without_message.add(data.call.id)
             case Approval():
                 self.requests.add(data.call_id)
-                yield from self._start(CallStarted(data.call_id, data.name, data.arguments))
+                yield from self._start(CallStarted(data.call_id, data.name, data.arguments, True))
             case ev.ToolStarted():
                 if not (data.durable or data.child):
                     self.running.add(data.call_id)

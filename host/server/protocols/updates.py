@@ -48,6 +48,7 @@ class CallStarted(Struct, frozen=True):
     call_id: str
     name: str
     arguments: dict[str, Any]
+    needs_approval: bool = False
 
 
 class CallProgress(Struct, frozen=True):
