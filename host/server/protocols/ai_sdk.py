@@ -144,7 +144,9 @@ async def _answer(
         match part:
             case _Part(approval=_Verdict(id, bool(approved), reason)) if id in waiting:
                 await conversation.approve(id, approved, reason or "")
-            case _Part(is_question=True, state="output-available", tool_call_id=id) if id in waiting:
+            case _Part(is_question=True, state="output-available", tool_call_id=id) if (
+                id in waiting
+            ):
                 await conversation.answer(id, part.output)
             case _Part(is_question=True, state="output-error", tool_call_id=id) if id in waiting:
                 await conversation.cancel(message.id)
