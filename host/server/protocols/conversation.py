@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from greenroom.actors import (
@@ -19,9 +18,9 @@ from greenroom.actors import (
     TurnOptions,
 )
 from greenroom.bus import Event, GreenroomError
-from greenroom.client import AccessDenied
 
 from ..access import Grant
+from ..redaction import redacted, redacted_failure
 from .reading import TurnReader
 from .updates import Broken, CallEnded, Paused, Update
 
@@ -150,36 +149,32 @@ class Conversation:
     ) -> AsyncGenerator[Update, None]:
         for verdict in self._verdicts_below:
             yield verdict
+        ending: Paused | Broken
         try:
             async with aclosing(events):
-                while step := await self._next_while_valid(events, reader):
-                    if isinstance(step, Paused):
-                        for update in (*reader.reset(), step):
-                            yield update
-                        return
-                    for update in reader.read(step):
+                while isinstance(step := await self._next(events, reader), Event):
+                    for update in reader.read(redacted(step, self.grant)):
                         yield update
+            if step is None:
+                return
+            ending = step
         except GreenroomError as error:
-            for update in (*reader.reset(), Broken(error)):
-                yield update
-
-    async def _next_while_valid(
-        self, events: AsyncGenerator[Event, None], reader: TurnReader
-    ) -> Event | Paused | None:
-        if self.grant.expires_at is None:
-            return await self._next(events, reader)
-        if (seconds := (self.grant.expires_at - datetime.now(UTC)).total_seconds()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    return await self._next(events, reader)
-        raise AccessDenied("the token has expired; the turn goes on, so resume with a new token")
+            ending = Broken(redacted_failure(error, self.grant).exception())
+        for update in (*reader.reset(), ending):
+            yield update
 
     async def _next(
         self, events: AsyncGenerator[Event, None], reader: TurnReader
     ) -> Event | Paused | None:
-        """The next event, or `Paused` if none comes while a person's answer is awaited."""
-        if not reader.requests:
+        async with self.grant.until_expiry():
+            if reader.requests:
+                return await self._next_or_pause(events, reader)
             return await anext(events, None)
+
+    async def _next_or_pause(
+        self, events: AsyncGenerator[Event, None], reader: TurnReader
+    ) -> Event | Paused | None:
+        """The next event, or `Paused` if none comes while a person's answer is awaited."""
         coming = asyncio.ensure_future(anext(events, None))
         try:
             patience = _RUNNING_CALL_SECONDS if reader.running else _QUIET_SECONDS

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 import msgspec
 from litestar import Request, Response, route
@@ -147,7 +146,7 @@ class Gateway:
 
 def path_field(request: AnyRequest, name: str) -> str:
     """The value of `{name}` in the route's path."""
-    return unquote(request.path_params[name])
+    return wire.read_segment(request.path_params[name])
 
 
 def part_of_body(value: object, kind: type[T], what: str) -> T:
