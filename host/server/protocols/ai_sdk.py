@@ -86,8 +86,7 @@ async def _submit(gateway: Gateway, request: AnyRequest) -> ASGIApp:
         after = _place(last)
         conversation = await gateway.open(request.scope, agent, chat.id, create=False)
         updates = await _answer(conversation, last, after)
-        asked = {part.tool_call_id for part in last.parts if part.is_question}
-        writer = ChunkWriter(last.id, can_reset, asked)
+        writer = ChunkWriter(last.id, can_reset, {part.tool_call_id for part in last.parts})
     return gateway.stream(_frames(updates, writer), _HEADERS)
 
 

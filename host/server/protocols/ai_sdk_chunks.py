@@ -22,12 +22,12 @@ _OURS = {"providerExecuted": True, "dynamic": True}
 
 
 class ChunkWriter:
-    """Writes one response. `asked` holds the questions that the client has already been sent."""
+    """Writes one response. `known` holds the calls and questions that the client already has."""
 
-    def __init__(self, turn_id: str, can_reset: bool, asked: Collection[str] = ()) -> None:
+    def __init__(self, turn_id: str, can_reset: bool, known: Collection[str] = ()) -> None:
         self._turn_id = turn_id
         self._can_reset = can_reset
-        self._asked = asked
+        self._known = known
         self._in_step = False
         self._step_is_one_message = False
         self._open: dict[str, str] = {}
@@ -52,6 +52,8 @@ class ChunkWriter:
                 yield {"type": "reset-step"}
             case up.MessageReset():
                 yield from self._close_parts(providerMetadata={"greenroom": {"withdrawn": True}})
+            case up.CallStarted() if update.call_id in self._known:
+                pass
             case up.CallStarted(needs_approval=True):
                 self._held[update.call_id] = update
             case up.CallStarted():
@@ -103,7 +105,7 @@ class ChunkWriter:
 
     def _pause(self, paused: up.Paused) -> Iterator[Chunk]:
         waiting = [approval.call_id for approval in paused.approvals]
-        questions = [each for each in paused.questions if each.id not in self._asked]
+        questions = [each for each in paused.questions if each.id not in self._known]
         yield from self._release([each for each in self._held if each not in waiting])
         if self._held or questions:
             yield from self._new_step()

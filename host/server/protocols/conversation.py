@@ -142,12 +142,13 @@ class Conversation:
             TurnNotFound: The session has no such turn.
         """
         turn = await self.session.turn(turn_id)
-        return self._updates(turn.events(), TurnReader(turn_id, after))
+        verdicts = self._verdicts_below if after else []  # a replay does not start those calls
+        return self._updates(verdicts, turn.events(), TurnReader(turn_id, after))
 
     async def _updates(
-        self, events: AsyncGenerator[Event, None], reader: TurnReader
+        self, verdicts: list[CallEnded], events: AsyncGenerator[Event, None], reader: TurnReader
     ) -> AsyncGenerator[Update, None]:
-        for verdict in self._verdicts_below:
+        for verdict in verdicts:
             yield verdict
         ending: Paused | Broken
         try:

@@ -4,6 +4,7 @@ A stream of updates keeps these promises:
 
 - The deltas of one message are followed by its `MessageEnded` or `MessageReset`.
 - A call's `CallStarted` comes before anything else about it, and only once in the whole turn.
+  A sub-agent's call comes only while it waits for approval, and then in every stream.
 - It ends with exactly one `Paused`, `Finished` or `Broken`.
 - It holds no instructions, no user's message and no saved history.
 """
