@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from greenroom.actors import Approval, Question, Restoration, SessionInfo
+from greenroom.actors import Approval, Question, Restoration, SessionInfo, Tool
 from greenroom.actors.ports.session import Count
 from greenroom.bus import GAP, Event, InvalidArgument, Parked, Pattern, Start, SubscriptionInfo
 from greenroom.bus.sizes import check_published_json
@@ -20,10 +20,11 @@ class SessionPage(Struct, frozen=True):
     cursor: str | None = None
 
 
-class AgentInfo(Struct, frozen=True):
+class AgentInfo(Struct, frozen=True, omit_defaults=True):
     name: str
     model: str
     description: str
+    durable_tools: tuple[str, ...] = ()
 
 
 @route("POST /v1/sessions", 201)
@@ -272,7 +273,12 @@ class GetAgents(Call[list[AgentInfo]], frozen=True):
 
     async def run(self, runtime: Runtime) -> list[AgentInfo]:
         return [
-            AgentInfo(a.name, a.model if isinstance(a.model, str) else a.model.name, a.description)
+            AgentInfo(
+                a.name,
+                a.model if isinstance(a.model, str) else a.model.name,
+                a.description,
+                tuple(each.name for each in a.tools if isinstance(each, Tool) and each.durable),
+            )
             for a in runtime.agents
         ]
 

@@ -22,7 +22,7 @@ from greenroom.client.session_calls import DECLARED
 from greenroom.kernel import LimitExceeded, Limits, MailboxFull
 from greenroom.runtime import Runtime
 
-from . import openapi
+from . import openapi, protocols
 from .access import SCOPE_KEY, grant_of
 from .bodies import Bodies, check_fields
 from .failures import BUG, retry_headers, status_of
@@ -102,6 +102,7 @@ def app_for(
     app = Litestar(
         [
             *(api.handler(kind) for kind in TABLE),
+            *protocols.routes(protocols.Gateway(runtime, link, bodies, api.stream_slot, _failure)),
             api.metrics_handler(),
             *(_file_handler(path, *file) for path, file in console.items()),
             _health,

@@ -32,6 +32,10 @@ async def write_events(
     await _respond(_frames(batches, resumed, grant), b"text/event-stream", b":\n\n", receive, send)
 
 
+async def write_frames(frames: Chunks, receive: Receive, send: Send) -> None:
+    await _respond(frames, b"text/event-stream", b":\n\n", receive, send)
+
+
 async def write_text(batches: Batches[str], receive: Receive, send: Send) -> None:
     chunks = ("".join(batch).encode() async for batch in batches)
     with suppress(GreenroomError):  # the reply is left unfinished, which its client can see
