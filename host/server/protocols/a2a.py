@@ -85,7 +85,7 @@ class _Exchange:
                 return self._reply(await task.settled())
             case "SubscribeToTask":
                 task = await self._named_task()
-                after = (await task.conversation.session.info()).seq
+                after = await task.position()
                 if await task.has_ended():
                     raise RpcError(rpc.UNSUPPORTED_OPERATION, "the task has ended; use GetTask")
                 return await self._stream(task, await task.now(), after)
@@ -128,7 +128,7 @@ class _Exchange:
         task = await Task.find(self._gateway, self._request.scope, self._agent, message.task_id)
         if message.context_id not in ("", task.conversation.id):
             raise InvalidArgument("the task belongs to another contextId")
-        after = (await task.conversation.session.info()).seq
+        after = await task.position()
         await task.reply(message)
         return task, after
 
@@ -155,9 +155,8 @@ class _Exchange:
                 async for event in events:
                     yield frame(rpc.result(self._call.id, event))
         except GreenroomError as error:
-            yield frame(
-                rpc.error(self._call.id, rpc.INTERNAL_ERROR, wire.Failure.of(error).message)
-            )
+            failure = self._gateway.failure(self._request, error).content
+            yield frame(rpc.error(self._call.id, rpc.INTERNAL_ERROR, failure.message))
 
 
 async def _with_heartbeats(frames: Chunks) -> Chunks:

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from greenroom.actors import TurnNotFound, TurnResult, TurnTimeout
 from greenroom.actors.values.ids import seq_of
-from greenroom.bus import InvalidArgument
+from greenroom.bus import Event, InvalidArgument
 from greenroom.kernel import SessionNotFound
 
 from .a2a_wire import TASK_NOT_FOUND, UNSUPPORTED_OPERATION, Json, Message, Reply, RpcError, decode
@@ -58,6 +58,10 @@ class Task:
             await (await self.conversation.session.turn(self.turn_id)).result(0)
             return True
         return False
+
+    async def position(self) -> int:
+        """The `seq` of the turn's last event so far."""
+        return max([e.seq or 0 async for e in self._stored() if e.turn_id == self.turn_id], default=0)
 
     async def now(self) -> Json:
         """The task as it stands."""
@@ -137,9 +141,12 @@ class Task:
             else:
                 await conversation.answer(reply.question, decode(reply.value, object))
 
+    def _stored(self) -> AsyncGenerator[Event, None]:
+        return stored_events(self.conversation, seq_of(self.turn_id) or 0)
+
     async def _record_of(self, message_id: str) -> Json | None:
         wanted = digest(message_id)
-        async with aclosing(stored_events(self.conversation, seq_of(self.turn_id) or 0)) as events:
+        async with aclosing(self._stored()) as events:
             async for event in events:
                 match event.topic, event.data:
                     case topic, {"message": given} as record if (topic, given) == (REPLIED, wanted):
@@ -184,7 +191,9 @@ class Task:
 
     def _ended(self, result: TurnResult) -> Json:
         state = _STATES[result.status]
-        return _state(state) if state == "COMPLETED" else self._saying(state, why_it_ended(result))
+        if result.status == "completed":
+            return _state(state)
+        return self._saying(state, why_it_ended(result, self.conversation.grant))
 
     def _input_required(self, paused: Paused) -> Json:
         lines, data = zip(*_requests(paused), strict=True)

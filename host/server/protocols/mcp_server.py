@@ -126,9 +126,11 @@ class Exchange:
                 conversation, place = await self._rejoin(agent.name, params.request_state)
             complete = await mcp_forms.submit(conversation, params.input_responses or {})
             return await self._follow(context, conversation, place, complete)
-        except GreenroomError as error:
+        except Exception as error:  # the SDK would log a bug's text, and send it to older clients
             self._cancel_on_hang_up = None
-            return _result(str(error), "error", place)
+            return _result(
+                self._gateway.failure(self._request, error).content.message, "error", place
+            )
 
     async def _send(
         self, agent: str, params: types.CallToolRequestParams
@@ -151,7 +153,7 @@ class Exchange:
         try:
             place = msgspec.json.decode(state, type=Place)
         except (ValueError, RecursionError):
-            raise MCPError(types.INVALID_PARAMS, "this server gave no such requestState") from None
+            raise InvalidArgument("this server gave no such `requestState`") from None
         scope = self._request.scope
         conversation = await self._gateway.open(scope, agent, place.session_id, create=False)
         conversation.grant.require("chat")
@@ -169,9 +171,9 @@ class Exchange:
         self._cancel_on_hang_up = None
         match ending:
             case Broken(error):
-                return _result(str(error), "error", place)
+                raise error
             case Finished(result) if result.status != "completed":
-                return _result(why_it_ended(result), result.status, place)
+                return _result(why_it_ended(result, conversation.grant), result.status, place)
             case Finished(result):
                 reply = _result(result.text, "completed", place, output=result.output)
                 reply.content[1:1] = [

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from greenroom.actors import KeyConflict, TurnResult
 from greenroom.actors import events as ev
@@ -48,7 +49,8 @@ async def accept(gateway: Gateway, request: AnyRequest, asked: ChatRequest) -> A
     grant, headers = grant_of(request.scope), request.headers
     last, options = asked.messages[-1], asked.options()
     text, images = last.text, last.images()
-    body, key = digest(grant.subject, asked), headers.get(wire.KEY_HEADER)
+    body = digest(grant.subject, replace(asked, stream=None, stream_options=None))
+    key = headers.get(wire.KEY_HEADER)
     is_retry = key is None and headers.get("x-stainless-retry-count", "0") != "0"
 
     async def send(conversation: Conversation, key: str) -> Accepted:
