@@ -86,8 +86,7 @@ async def _submit(gateway: Gateway, request: AnyRequest) -> ASGIApp:
         after = _place(last)
         conversation = await gateway.open(request.scope, agent, chat.id, create=False)
         updates = await _answer(conversation, last, after)
-        asked = {part.tool_call_id for part in last.parts if part.is_question}
-        writer = ChunkWriter(last.id, can_reset, asked)
+        writer = ChunkWriter(last.id, can_reset, {part.tool_call_id for part in last.parts})
     return gateway.stream(_frames(updates, writer), _HEADERS)
 
 
@@ -144,7 +143,9 @@ async def _answer(
         match part:
             case _Part(approval=_Verdict(id, bool(approved), reason)) if id in waiting:
                 await conversation.approve(id, approved, reason or "")
-            case _Part(is_question=True, state="output-available", tool_call_id=id) if id in waiting:
+            case _Part(is_question=True, state="output-available", tool_call_id=id) if (
+                id in waiting
+            ):
                 await conversation.answer(id, part.output)
             case _Part(is_question=True, state="output-error", tool_call_id=id) if id in waiting:
                 await conversation.cancel(message.id)
