@@ -61,7 +61,9 @@ class Task:
 
     async def position(self) -> int:
         """The `seq` of the turn's last event so far."""
-        return max([e.seq or 0 async for e in self._stored() if e.turn_id == self.turn_id], default=0)
+        return max(
+            [e.seq or 0 async for e in self._stored() if e.turn_id == self.turn_id], default=0
+        )
 
     async def now(self) -> Json:
         """The task as it stands."""
@@ -193,7 +195,7 @@ class Task:
         state = _STATES[result.status]
         if result.status == "completed":
             return _state(state)
-        return self._saying(state, why_it_ended(result, self.conversation.grant))
+        return self._saying(state, why_it_ended(result))
 
     def _input_required(self, paused: Paused) -> Json:
         lines, data = zip(*_requests(paused), strict=True)

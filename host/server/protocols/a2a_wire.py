@@ -59,6 +59,7 @@ class Part(Struct, rename="camel"):
             != 1
         ):
             raise ValueError("a part has one of `text`, `raw`, `url` and `data`")
+        bytes(self.data).decode()  # a `Raw` is not checked to be UTF-8
 
 
 class Message(Struct, rename="camel"):

@@ -12,8 +12,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from greenroom.actors import Image, TurnResult
 from greenroom.bus import Event, GreenroomError
 
-from ..access import Grant, grant_of
-from ..redaction import redacted
+from ..access import grant_of
 from .conversation import Conversation
 from .gateway import Gateway
 from .updates import Broken, Ending, Finished, MessageEnded, Paused, Update
@@ -100,11 +99,11 @@ def when_ready(reply: Callable[[], Awaitable[ASGIApp]]) -> ASGIApp:
     return respond
 
 
-def why_it_ended(result: TurnResult, grant: Grant) -> str:
+def why_it_ended(result: TurnResult) -> str:
     """For a turn that did not complete."""
     if result.status == "cancelled":
         return "the turn was cancelled"
-    return f"the turn failed: {redacted(result, grant).error or result.reason}"
+    return f"the turn failed: {result.error or result.reason}"
 
 
 def shown_call(name: str, arguments: object) -> str:

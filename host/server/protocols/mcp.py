@@ -2,7 +2,6 @@
 
 import asyncio
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from litestar.handlers import HTTPRouteHandler
@@ -27,10 +26,10 @@ def routes(gateway: Gateway) -> list[HTTPRouteHandler]:
     async def handle(request: AnyRequest) -> ASGIApp:
         nonlocal server
         if server is None:
-            if find_spec("mcp") is None:
+            try:  # the import takes a second, for which every session would stand still
+                server = await asyncio.to_thread(import_module, f"{__package__}.mcp_server")
+            except ImportError:
                 return json_reply(_error_body(wire.Failure("PluginError", _MISSING), 501), 501)
-            # The import takes a second, for which every session would stand still.
-            server = await asyncio.to_thread(import_module, f"{__package__}.mcp_server")
         async with gateway.bodies.read(request) as body:
             if len(body) > MAX_BODY_BYTES:
                 raise LimitExceeded(f"an MCP request has at most {MAX_BODY_BYTES:,} bytes")

@@ -57,7 +57,7 @@ class Arguments(Struct, forbid_unknown_fields=True):
 
 
 class Place(Struct):
-    """A turn. As `requestState` it needs no seal, since it opens only what the token may."""
+    """A turn. In `requestState` it needs no seal, since it opens only what the token may."""
 
     session_id: str
     turn_id: str
@@ -118,14 +118,14 @@ class Exchange:
         if (agent := self._agents.get(params.name)) is None:
             why = f"there is no tool {params.name!r:.80}; there are: {', '.join(self._agents)}"
             raise MCPError(types.INVALID_PARAMS, why)
-        place = None
+        place, after = None, 0
         try:
             if params.request_state is None:
                 conversation, place = await self._send(agent.name, params)
             else:
-                conversation, place = await self._rejoin(agent.name, params.request_state)
+                conversation, place, after = await self._rejoin(agent.name, params.request_state)
             complete = await mcp_forms.submit(conversation, params.input_responses or {})
-            return await self._follow(context, conversation, place, complete)
+            return await self._follow(context, conversation, place, after, complete)
         except Exception as error:  # the SDK would log a bug's text, and send it to older clients
             self._cancel_on_hang_up = None
             return _result(
@@ -149,31 +149,31 @@ class Exchange:
             turn_id = await conversation.send(given.message, key=key, images=images)
         return conversation, Place(conversation.id, turn_id, key)
 
-    async def _rejoin(self, agent: str, state: str) -> tuple[Conversation, Place]:
+    async def _rejoin(self, agent: str, state: str) -> tuple[Conversation, Place, int]:
         try:
-            place = msgspec.json.decode(state, type=Place)
+            place, after = msgspec.json.decode(state, type=tuple[Place, int])
         except (ValueError, RecursionError):
             raise InvalidArgument("this server gave no such `requestState`") from None
         scope = self._request.scope
         conversation = await self._gateway.open(scope, agent, place.session_id, create=False)
         conversation.grant.require("chat")
         await conversation.session.turn(place.turn_id)
-        return conversation, place
+        return conversation, place, after
 
     async def _follow(
-        self, context: Context, conversation: Conversation, place: Place, may_ask: bool
+        self, context: Context, conversation: Conversation, place: Place, after: int, may_ask: bool
     ) -> Result:
         # In older revisions a hang-up is no cancel, and forms need a connection that lasts.
         is_modern = context.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS
         self._cancel_on_hang_up = (conversation, place.turn_id) if is_modern else None
-        answer, updates = Answer(), await conversation.follow(place.turn_id)
+        answer, updates = Answer(), await conversation.follow(place.turn_id, after)
         ending = await answer.read(_with_progress(context, updates))
         self._cancel_on_hang_up = None
         match ending:
             case Broken(error):
                 raise error
             case Finished(result) if result.status != "completed":
-                return _result(why_it_ended(result, conversation.grant), result.status, place)
+                return _result(why_it_ended(result), result.status, place)
             case Finished(result):
                 reply = _result(result.text, "completed", place, output=result.output)
                 reply.content[1:1] = [
@@ -184,7 +184,7 @@ class Exchange:
             case Paused():
                 forms: dict[str, Any] = mcp_forms.forms(ending, conversation.grant)
                 if forms and may_ask and is_modern and _shows_forms(context):
-                    state = msgspec.json.encode(place).decode()
+                    state = msgspec.json.encode((place, ending.after)).decode()
                     return types.InputRequiredResult(input_requests=forms, request_state=state)
                 return _result(what_waits(place.session_id, ending), "waiting", place)
 

@@ -15,13 +15,10 @@ from greenroom.actors import TurnResult, Usage
 from greenroom.bus import GreenroomError
 from greenroom.client import wire
 
-from ..access import Grant
 from ..failures import status_of
-from ..redaction import redacted_failure
 from ..streaming import Chunks
 from . import openai_wire
 from .answers import what_waits, when_ready, why_it_ended
-from .conversation import Conversation
 from .gateway import AnyRequest, Gateway, frame, json_reply, path_field
 from .openai_requests import SESSION_HEADER, accept
 from .openai_wire import CallId, ChatRequest
@@ -69,7 +66,7 @@ async def _complete(gateway: Gateway, request: AnyRequest) -> ASGIApp:
             raise
         # The SDKs retry a conflict, which only a person can resolve.
         return json_reply(_error_body(gateway.failure(request, error).content, 409), 409, _NO_RETRY)
-    completion = _Completion(asked, conversation, turn_id)
+    completion = _Completion(asked, conversation.id, turn_id)
     updates = await conversation.follow(turn_id, after)
     if asked.stream:
         return gateway.stream(completion.frames(updates), completion.headers)
@@ -84,10 +81,9 @@ async def _complete(gateway: Gateway, request: AnyRequest) -> ASGIApp:
 class _Completion:
     """Writes a turn as a reply. The caller runs any call that it sees, so it sees only its own."""
 
-    def __init__(self, asked: ChatRequest, conversation: Conversation, turn_id: str) -> None:
-        self.headers = {SESSION_HEADER: quote(conversation.id, safe="")}
-        self._grant = conversation.grant
-        self._session_id = conversation.id
+    def __init__(self, asked: ChatRequest, session_id: str, turn_id: str) -> None:
+        self.headers = {SESSION_HEADER: quote(session_id, safe="")}
+        self._session_id = session_id
         self._turn_id = turn_id
         self._head = {
             "id": f"chatcmpl-{turn_id}",
@@ -106,7 +102,7 @@ class _Completion:
             case Broken(error):
                 raise error  # a retry rejoins the turn
             case Finished(result) if result.status != "completed":
-                return json_reply(_turn_error(result, self._grant), 502, self.headers | _NO_RETRY)
+                return json_reply(_turn_error(result), 502, self.headers | _NO_RETRY)
             case Finished(result):
                 said, reason, usage = {"content": result.text}, _finish_reason(result), result.usage
             case Paused():
@@ -125,11 +121,9 @@ class _Completion:
                 self._note(update)
                 match update:
                     case Broken(error):
-                        yield frame(
-                            _error_body(redacted_failure(error, self._grant), status_of(error))
-                        )
+                        yield frame(_error_body(wire.Failure.of(error), status_of(error)))
                     case Finished(result) if result.status != "completed":
-                        yield frame(_turn_error(result, self._grant))
+                        yield frame(_turn_error(result))
                     case _ if taken_back:
                         yield frame(openai_wire.error(_TAKEN_BACK, "answer_restarted", 502))
                         break
@@ -191,8 +185,8 @@ def _finish_reason(result: TurnResult) -> str:
     return "length" if result.reason == "length" else "stop"
 
 
-def _turn_error(result: TurnResult, grant: Grant) -> dict[str, Any]:
-    return openai_wire.error(why_it_ended(result, grant), result.reason or result.status, 502)
+def _turn_error(result: TurnResult) -> dict[str, Any]:
+    return openai_wire.error(why_it_ended(result), result.reason or result.status, 502)
 
 
 def _error_body(failure: wire.Failure, status: int) -> dict[str, Any]:

@@ -50,7 +50,8 @@ async def accept(gateway: Gateway, request: AnyRequest, asked: ChatRequest) -> A
     last, options = asked.messages[-1], asked.options()
     text, images = last.text, last.images()
     body = digest(grant.subject, replace(asked, stream=None, stream_options=None))
-    key = headers.get(wire.KEY_HEADER)
+    if (key := headers.get(wire.KEY_HEADER)) == "":
+        raise InvalidArgument(f"{wire.KEY_HEADER} is empty; give a unique key, or leave it out")
     is_retry = key is None and headers.get("x-stainless-retry-count", "0") != "0"
 
     async def send(conversation: Conversation, key: str) -> Accepted:

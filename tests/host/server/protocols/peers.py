@@ -5,6 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 import aiohttp
 
 import greenroom
+from tests.host.client.cast import until
 from tests.host.server.protocols.shop import KINDS
 from tests.host.server.rig import AUTH, TOKEN, served
 
@@ -33,9 +34,7 @@ async def said(session, *roles):
 async def first(session, topic):
     """Waits for the session's first event with this topic, and gives its data."""
     async with aclosing(session.events()) as events:
-        async for event in events:
-            if event.topic == topic:
-                return event.data
+        return (await until(events, topic))[-1].data
 
 
 def connect(url):

@@ -1,18 +1,17 @@
 """The A2A SDK's own client, against a real server."""
 
-import asyncio
 import json
 import secrets
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
-from greenroom import Quota
+from greenroom import Quota, Run, Runtime, workflow
 from greenroom.server import create_app
 from tests.host.server.protocols.peers import REFUND, connect, first, said, shop, token
 from tests.host.server.protocols.shop import KINDS, ShopProcess
 from tests.host.server.protocols.stage import PNG, stage
-from tests.host.server.rig import TOKEN, serving
+from tests.host.server.rig import TOKEN, served, serving
 
 pytest.importorskip("a2a")
 
@@ -35,7 +34,9 @@ async def here():
 async def client(url, agent="echo", key=TOKEN, **config):
     headers = {"Authorization": f"Bearer {key}"}
     async with httpx.AsyncClient(headers=headers) as http:
-        yield await create_client(f"{url}/v1/a2a/{agent}", ClientConfig(httpx_client=http, **config))
+        yield await create_client(
+            f"{url}/v1/a2a/{agent}", ClientConfig(httpx_client=http, **config)
+        )
 
 
 def message(*parts, **fields):
@@ -96,7 +97,9 @@ def get(api, task):
 
 
 @both_ways
-@pytest.mark.parametrize("kind", ["chat", "workflow", pytest.param("hosted", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", ["chat", "workflow", pytest.param("hosted", marks=pytest.mark.slow)]
+)
 async def test_an_approval_needs_a_data_part_and_runs_once(kind, streaming, tmp_path):
     (tmp_path / "go").touch()
     async with shop(kind) as (_, url), client(url, "shop", streaming=streaming) as api:
@@ -114,6 +117,7 @@ async def test_an_approval_needs_a_data_part_and_runs_once(kind, streaming, tmp_
     assert (tmp_path / "refunds").read_text() == "refund\n"
 
 
+@pytest.mark.slow
 async def test_several_approvals_come_together_and_may_be_answered_apart(here):
     async with client(here.url) as api:
         task = await send(api, f'{REFUND}\n!refund {{"cents": 6}}')
@@ -124,6 +128,7 @@ async def test_several_approvals_come_together_and_may_be_answered_apart(here):
     assert [m.result.outcome for m in messages if m.result] == ["ok", "denied"]
 
 
+@pytest.mark.slow
 async def test_a_context_is_a_session_and_a_resent_message_runs_once(here):
     picture = {"raw": PNG.base64(), "mediaType": "image/png"}
     async with client(here.url) as api:
@@ -136,20 +141,28 @@ async def test_a_context_is_a_session_and_a_resent_message_runs_once(here):
     assert (await session.messages())[0].images == [PNG]
 
 
-async def test_text_answers_a_question_and_a_repeat_of_it_does_not_answer_the_next(here):
-    async with client(here.url, "greeter") as api:
-        task = await send(api, "Hi.")
-        assert "Hello, Ann." in answer(await send(api, "Ann", taskId=task.id))
-    async with client(here.url) as api:
-        task = await send(api, '!ask_user {"question": "A?"}\n!ask_user {"question": "B?"}')
-        a, b = requests(task)
-        reply = {"data": {"question": a["question"], "value": "1"}}
+@pytest.mark.slow
+async def test_text_answers_a_question_and_a_repeat_of_it_does_not_answer_the_next():
+    @workflow
+    async def survey(run: Run, text: str) -> str:
+        return await run.ask("A?") + await run.ask("B?")
+
+    async with (
+        Runtime(":memory:", agents=[survey]) as runtime,
+        served(runtime) as url,
+        client(url, "survey") as api,
+    ):
+        task = await send(api, "Go.")
         for _ in range(2):
-            assert requests(await send(api, reply, taskId=task.id, messageId="m")) == [b]
+            assert (
+                requests(await send(api, "a", taskId=task.id, messageId="m"))[0]["prompt"] == "B?"
+            )
         with pytest.raises(errors.InvalidParamsError, match="another reply"):
-            await send(api, "2", taskId=task.id, messageId="m")
+            await send(api, "b", taskId=task.id, messageId="m")
+        assert answer(await send(api, "b", taskId=task.id)) == "ab"
 
 
+@pytest.mark.slow
 async def test_a_typed_answer_is_checked_and_a_typed_output_is_a_data_part(here):
     async with client(here.url, "claim") as api:
         task = await send(api, "5", contextId="s")
@@ -161,6 +174,7 @@ async def test_a_typed_answer_is_checked_and_a_typed_output_is_a_data_part(here)
     assert MessageToDict(done.artifacts[0].parts[-1].data) == {"number": 7}
 
 
+@pytest.mark.slow
 async def test_text_that_is_taken_back_is_replaced(here):
     async with client(here.url, "fickle") as api:
         events = sending(api, "Hi.")
@@ -171,6 +185,7 @@ async def test_text_that_is_taken_back_is_replaced(here):
     assert shown == [("", False, False), ("Yes.", False, False), ("", True, True)]
 
 
+@pytest.mark.slow
 async def test_a_task_outlives_a_hang_up_and_can_be_polled_rejoined_and_cancelled(here, tmp_path):
     go = tmp_path / "go"
     async with (
@@ -190,6 +205,7 @@ async def test_a_task_outlives_a_hang_up_and_can_be_polled_rejoined_and_cancelle
             await api.cancel_task(types.CancelTaskRequest(id=task.id))
 
 
+@pytest.mark.slow
 @both_ways
 async def test_a_failed_turn_is_a_failed_task_and_only_the_operator_reads_why(here, streaming):
     for key, why in [(TOKEN, "out of order"), (await token(here.url, "admin"), "withheld")]:
@@ -198,12 +214,15 @@ async def test_a_failed_turn_is_a_failed_task_and_only_the_operator_reads_why(he
         assert state(task) == "FAILED" and why in task.status.message.parts[0].text
 
 
+@pytest.mark.slow
 async def test_every_reply_fits_the_protocols_schema_with_no_unknown_field(here):
     card = await here.http.get("/v1/a2a/echo/.well-known/agent-card.json")
     assert ParseDict(await card.json(), types.AgentCard()).capabilities.streaming
     for text in (REFUND, "Hi."):
         call = {"jsonrpc": "2.0", "id": 1, "method": "SendStreamingMessage"}
-        reply = await here.http.post("/v1/a2a/echo", json=call | {"params": {"message": message(text)}})
+        reply = await here.http.post(
+            "/v1/a2a/echo", json=call | {"params": {"message": message(text)}}
+        )
         frames = [json.loads(line[5:]) async for line in reply.content if line.startswith(b"data:")]
         events = [ParseDict(each["result"], types.StreamResponse()) for each in frames]
         assert events[0].HasField("task") and events[-1].HasField("status_update")
@@ -222,6 +241,7 @@ async def test_a_malformed_request_gets_its_code_and_stores_nothing(here):
         (call(message=message()), -32602),
         (call(message=message("")), -32602),
         (call(message=message({})), -32602),
+        (call(message=message({"data": "?"})).encode().replace(b"?", b"\xff"), -32602),
         (call(message=message("Hi.", role="ROLE_AGENT")), -32602),
         (call(message=message("Hi.", referenceTaskIds=["t2-a:other"])), -32602),
         (call(message=hi, tenant="acme"), -32602),
@@ -235,12 +255,15 @@ async def test_a_malformed_request_gets_its_code_and_stores_nothing(here):
     ]:
         reply = await here.http.post("/v1/a2a/echo", data=body)
         assert (reply.status, (await reply.json())["error"]["code"]) == (200, code), body
-    old = await here.http.post("/v1/a2a/echo", data=call(message=hi), headers={"A2A-Version": "0.3"})
+    old = await here.http.post(
+        "/v1/a2a/echo", data=call(message=hi), headers={"A2A-Version": "0.3"}
+    )
     assert (await old.json())["error"]["code"] == -32009
     assert (await here.http.post("/v1/a2a/nobody", data=call(message=hi))).status == 404
     assert await here.runtime.sessions.list() == []
 
 
+@pytest.mark.slow
 async def test_the_card_leads_back_through_a_mount_or_a_proxy(here):
     from starlette.applications import Starlette
     from starlette.routing import Mount

@@ -56,6 +56,7 @@ def text(result):
     return result.content[0].text
 
 
+@pytest.mark.slow
 @both_revisions
 async def test_each_agent_is_a_tool_whose_session_can_go_on(here, mode):
     async with client(here.url, mode=mode) as api:
@@ -69,7 +70,9 @@ async def test_each_agent_is_a_tool_whose_session_can_go_on(here, mode):
     assert (await session.messages())[0].images == [PNG]
 
 
-@pytest.mark.parametrize("kind", ["chat", "workflow", pytest.param("hosted", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", ["chat", "workflow", pytest.param("hosted", marks=pytest.mark.slow)]
+)
 async def test_an_approval_is_a_form(kind, tmp_path):
     (tmp_path / "go").touch()
     person, progress = Person({"approved": True}), []
@@ -81,10 +84,11 @@ async def test_an_approval_is_a_form(kind, tmp_path):
         reply = await api.call_tool("shop", {"message": str(tmp_path)}, progress_callback=note)
     assert text(reply).endswith("world")
     assert person.forms[0].message.startswith("Run refund")
-    assert "Calling look_up" in progress
+    assert progress.count("Calling look_up") == 1
     assert (tmp_path / "refunds").read_text() == "refund\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "status", "outcomes"),
     [
@@ -102,6 +106,7 @@ async def test_only_a_yes_runs_the_tool(here, answer, status, outcomes):
     assert [m.result.outcome for m in messages if m.result] == outcomes
 
 
+@pytest.mark.slow
 @both_revisions
 async def test_a_client_without_forms_is_told_what_waits_and_how_to_rejoin(here, mode):
     async with client(here.url, mode=mode, person=Person() if mode == "legacy" else None) as api:
@@ -113,6 +118,7 @@ async def test_a_client_without_forms_is_told_what_waits_and_how_to_rejoin(here,
     assert await said(session) == [REFUND]
 
 
+@pytest.mark.slow
 async def test_a_question_is_a_form_of_its_type_and_an_odd_name_is_made_plain():
     @workflow(name="a survey")
     async def survey(run: Run, text: str) -> list:
@@ -130,6 +136,7 @@ async def test_a_question_is_a_form_of_its_type_and_an_odd_name_is_made_plain():
     assert person.forms[0].requested_schema["properties"] == {"value": {"type": "integer"}}
 
 
+@pytest.mark.slow
 async def test_closing_the_request_cancels_the_turn(here, tmp_path):
     session = await here.runtime.sessions.create("s", agent="halting")
     async with client(here.url) as api:
@@ -139,6 +146,7 @@ async def test_closing_the_request_cancels_the_turn(here, tmp_path):
         assert (await first(session, "turn.finished")).status == "cancelled"
 
 
+@pytest.mark.slow
 @both_revisions
 async def test_a_failed_turn_and_bad_arguments_are_errors(here, mode):
     async with client(here.url, mode=mode) as api:
@@ -158,6 +166,7 @@ async def test_a_failed_turn_and_bad_arguments_are_errors(here, mode):
         assert "belongs to the agent" in text(await call(api, "Hi.", session_id="s"))
 
 
+@pytest.mark.slow
 async def test_a_malformed_request_gets_a_json_rpc_error(here):
     headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
     for body, status, code in [(b"{", 400, -32700), (b" " * 2**20 * 5, 413, -32600)]:
@@ -168,6 +177,7 @@ async def test_a_malformed_request_gets_a_json_rpc_error(here):
 
 async def test_without_the_extra_the_route_says_which_to_install(here, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
+    monkeypatch.delitem(sys.modules, "greenroom.server.protocols.mcp_server", raising=False)
     reply = await here.http.post("/v1/mcp", json={})
     assert reply.status == 501
     assert "greenroom[mcp]" in (await reply.json())["error"]["message"]
@@ -184,7 +194,9 @@ async def test_a_token_keeps_to_its_tenant_its_session_and_its_role(here):
         async with client(here.url, await token(here.url, role, **scope), Person()) as api:
             state = asked.request_state
             return text(
-                await api.call_tool("echo", arguments, input_responses=responses, request_state=state)
+                await api.call_tool(
+                    "echo", arguments, input_responses=responses, request_state=state
+                )
             )
 
     assert "does not exist" in await approve_as("admin", tenant="globex")
@@ -195,6 +207,7 @@ async def test_a_token_keeps_to_its_tenant_its_session_and_its_role(here):
     assert (await first(session, "approval.resolved")).by == "ann"
 
 
+@pytest.mark.slow
 async def test_a_chat_token_answers_questions_within_its_quota_and_is_offered_no_approval(here):
     await here.runtime.tenant("acme").set_quota(Quota(turns_per_minute=2))
     key, person = await token(here.url, "chat", session="s"), Person({"value": "red"})
