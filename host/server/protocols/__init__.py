@@ -8,12 +8,15 @@ from collections.abc import Callable
 
 from litestar.handlers import HTTPRouteHandler
 
-from . import ag_ui, ai_sdk
+from . import a2a, ag_ui, ai_sdk, mcp, openai
 from .gateway import Gateway as Gateway
 
 PROTOCOLS: list[Callable[[Gateway], list[HTTPRouteHandler]]] = [
     ag_ui.routes,
     ai_sdk.routes,
+    openai.routes,
+    mcp.routes,
+    a2a.routes,
 ]
 """To add a protocol, add the function that returns its routes."""
 
