@@ -5,6 +5,10 @@
 
 While it is down, only a probe gets a slot, every few seconds. While it is rising, the number of
 slots in use may double twice a second. Once it is given up, requests are made and fail.
+
+Some requests fail for ever while the provider is well, and must not keep it down. So a step that
+has failed is a probe only if no other waits, and its next failures prove nothing once any request
+has been answered since its first.
 """
 
 import asyncio
@@ -13,11 +17,10 @@ from contextvars import ContextVar
 from math import inf
 
 from greenroom.bus import InvalidArgument
-from greenroom.bus.retry import backoff
 
 from ..values.fair_queue import FairQueue, Place
 
-_FIRST_PROBE, _LONGEST_PROBE = 1.0, 4.0
+_FIRST_PROBE, _LONGEST_PROBE = 0.75, 3.0
 _PROBE_PATIENCE = 10.0  # a probe that hangs does not keep the next one waiting for longer
 _DOUBLING_SECONDS = 0.5
 _FREE_SHARE = 16
@@ -51,13 +54,16 @@ class Capacity:
         self.has_answered = False
         """Whether the address is known to be right."""
         self._queue: FairQueue[Slot] = FairQueue()
+        self._failing: dict[Slot, None] = {}
+        """While it is down, the steps that have failed wait here and not in the queue."""
+        self._probing: Slot | None = None
         self._in_use = 0
         self._allowed = slots
         self._probes = 0
         self._is_shared = False
         self._last_tenant: tuple[str | None, ...] = ()
         self._answered_at = self._failed_at = self._down_at = -inf
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: tuple[asyncio.AbstractEventLoop, asyncio.TimerHandle] | None = None
 
     def waiting(self, tenant: str | None) -> int:
         return self._queue.count(tenant)
@@ -89,7 +95,8 @@ class Capacity:
         """Note that the provider is unavailable, and return whether turns are still held for it."""
         now = _now()
         quiet, self._failed_at = now - self._failed_at, now
-        if not self.problem and self._answered_at > slot.granted_at:
+        slot.failed_at = min(slot.failed_at, now)
+        if not self.problem and self._answered_at > min(slot.granted_at, slot.failed_at):
             return True  # others are being answered, so only this one waits
         if not self.problem or quiet > self.outage_seconds:
             self._down_at, self._probes, self._allowed = now, 0, 0
@@ -100,16 +107,19 @@ class Capacity:
             self._give_up()
             return False
         self._probes += 1
-        pause = max(wait, backoff(self._probes, _FIRST_PROBE, _LONGEST_PROBE))
+        pause = max(wait, min(_FIRST_PROBE * self._probes, _LONGEST_PROBE))
         self._set_timer(min(pause, left), self._probe)
         return True
 
     def _probe(self) -> None:
         if _now() >= self._down_at + self.outage_seconds:
             self._give_up()
-        elif self._queue and self._in_use < self.slots:
-            self._grant(self._queue.pop())
+        elif (self._queue or self._failing) and self._in_use < self.slots:
+            slot = self._queue.pop() if self._queue else next(iter(self._failing))
+            self._failing.pop(slot, None)
             self._set_timer(_PROBE_PATIENCE, self._probe)
+            self._probing = slot
+            self._grant(slot)
         else:
             self._set_timer(_DOUBLING_SECONDS, self._probe)
 
@@ -125,19 +135,24 @@ class Capacity:
 
     def _set_timer(self, seconds: float | None, then: Callable[[], None] = lambda: None) -> None:
         if self._timer:
-            self._timer.cancel()
-        self._timer = None
+            self._timer[1].cancel()
+        self._timer = self._probing = None
         if seconds is not None:
-            self._timer = asyncio.get_running_loop().call_later(seconds, then)
+            loop = asyncio.get_running_loop()
+            self._timer = loop, loop.call_later(seconds, then)
 
     # Slots
 
     def _join(self, slot: "Slot") -> None:
+        if self._timer and self._timer[0].is_closed():  # no probe would ever come
+            self.reset()
         tenant = slot.place.tenant
         self._is_shared |= self._last_tenant not in ((), (tenant,))
         self._last_tenant = (tenant,)
         if self._in_use < self._allowed and not self._queue.count(tenant):
             self._grant(slot)
+        elif slot.has_failed and not self._allowed:
+            self._failing[slot] = None
         else:
             self._queue.add(slot, slot.place)
 
@@ -145,12 +160,19 @@ class Capacity:
         if slot.granted:
             slot.granted = False
             self._in_use -= 1
+            if slot is self._probing:  # it was cancelled or denied, and has found nothing out
+                self._set_timer(0, self._probe)
             self._fill()
         else:
+            self._failing.pop(slot, None)
             self._queue.discard(slot, slot.place)
 
     def _fill(self) -> None:
         """Among tenants a few slots stay free, so that one with no queue need not wait at all."""
+        if self._failing and self._allowed:
+            for slot in self._failing:
+                self._queue.add(slot, slot.place)
+            self._failing.clear()
         most = self._allowed - (self._allowed // _FREE_SHARE if self._is_shared else 0)
         while self._in_use < most and self._queue:
             self._grant(self._queue.pop())
@@ -164,16 +186,22 @@ class Capacity:
 class Slot:
     """A claim on a `Capacity`, from joining its queue until `release`."""
 
-    __slots__ = ("_timer", "capacity", "granted", "granted_at", "on_grant", "place")
+    __slots__ = ("_timer", "capacity", "failed_at", "granted", "granted_at", "on_grant", "place")
 
-    def __init__(self, capacity: Capacity, place: Place) -> None:
+    def __init__(self, capacity: Capacity, place: Place, failed_at: float = inf) -> None:
         self.capacity = capacity
         self.place = place
+        self.failed_at = failed_at
+        """When its step first found the provider unavailable."""
         self.granted = False
         self.granted_at = inf
         self.on_grant: Callable[[], object] = tuple
         """It must not call the capacity."""
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.failed_at < inf
 
     def join(self, after: float = 0) -> None:
         """Join the queue, now or after some seconds."""
@@ -182,12 +210,11 @@ class Slot:
         else:
             self.capacity._join(self)
 
-    async def acquire(self, after: float = 0) -> None:
-        """Wait for the slot, in memory. One that is held is let go first, for `after` seconds."""
-        self.release()
+    async def acquire(self) -> None:
+        """Join the queue, and wait for the slot in memory."""
         granted = asyncio.Event()
         self.on_grant, self.place = granted.set, self.place._replace(started=True)
-        self.join(after)
+        self.join()
         await granted.wait()
 
     def release(self) -> None:

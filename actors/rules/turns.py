@@ -124,6 +124,8 @@ class AwaitAdmission(Command, frozen=True):
         if turn and not turn.calls and turn.after == self.after:
             add_draft(d, turn, self.draft)
             d.emit(self.paused, turn.id)
+        elif usage := self.draft.other_usage:  # the turn has ended, but this was still paid for
+            d.emit(ev.SessionUpdated(usage=usage, touch=False))
 
 
 class Admit(Command, frozen=True):

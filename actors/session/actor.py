@@ -13,34 +13,27 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from greenroom.bus import Event, GreenroomError, RuntimeStopped
 from greenroom.bus.tenancy import tenant_of
 from greenroom.kernel import (
-    ActorFailed,
     Alarm,
     JournalError,
     SessionDamaged,
     SessionNotFound,
     VirtualActor,
-    answer,
 )
 
 from ..rules.decision import Command, Decision, decide
-from ..rules.ledger import AddCharge
 from ..rules.record import Create
-from ..rules.runs import Signal
 from ..rules.state import SessionState
 from ..rules.turns import Resume, Send, Tick
 from ..values import events as ev
-from ..values.errors import KeyConflict
-from . import backlog
+from . import backlog, inputs
 from .billing import MINUTE
 from .job import JobServices
 from .mail import Ending, Inspect, Reload, SignalWanted
 from .outbox import Outbox
-from .requests import ScreenedSend, SlowRequest
+from .requests import InputLine, ScreenedSend, SlowRequest
 from .scheduler import Scheduler
 from .snapshots import StateLoader
 from .step import StepJob
@@ -83,11 +76,12 @@ class SessionActor(VirtualActor):
         self._sync_before_jobs = False
         self._timer: asyncio.TimerHandle | None = None
         is_screened = "on_input" in services.hooks.points or tenant_of(session_id)
-        self._screening = asyncio.Lock() if is_screened else None
+        self._screening = InputLine() if is_screened else None
         outbox.on_failure = self._roll_back
 
     def on_start(self) -> None:
         if self.actor_inbox.restarts:
+            self._services.billing.expect_repeats()
             reset, now = ev.TurnReset(), self._settings.clock()
             self.outbox.show(Event(reset.topic, self._id, None, None, now, reset))
             self._tick_after()
@@ -103,7 +97,7 @@ class SessionActor(VirtualActor):
             or self.outbox.pending >= _MOST_PENDING
             or state.listing.damage
             or type(message) in (Reload, Create)
-            or (state.has_keys and _key_of(message) is not None)
+            or (state.has_keys and inputs.key_of(message) is not None)
             or (state.unloaded and backlog.needed(state, message))
             or (self.outbox.pending and backlog.is_large(message))
         ):
@@ -122,7 +116,10 @@ class SessionActor(VirtualActor):
             state.inherited = await self._store.inherited_metadata(self._id, ancestors)
         if state.unloaded and not state.listing.damage:
             await self._load_inputs(state, backlog.needed(state, message))
-        if first := await self._earlier(state, message):
+        first = await inputs.earlier(self._store, state, message)
+        if self._state is not state:  # an append of `_resume` has failed meanwhile
+            raise JournalError("the store failed; retrying with the same key is safe")
+        if first:
             self.outbox.reply(self.actor_inbox.defer(), (first.turn_id, None))
         elif type(message) is Create and len(message.history) > _AT_A_TIME:
             await self._create_in_steps(state, message)
@@ -145,7 +142,7 @@ class SessionActor(VirtualActor):
             elif isinstance(message, Inspect):
                 value = message.read(state)
             else:
-                self._start_request(state, message)
+                message.serve(self._jobs.make(StepJob, state, ""), partial(self._decision, state))
                 return
         except GreenroomError as refusal:  # it, too, may rest on events that are not yet stored
             value = refusal
@@ -161,18 +158,7 @@ class SessionActor(VirtualActor):
 
     def _accept(self, state: SessionState, send: Send) -> tuple[str, Ending | None]:
         if state.listing.seq:
-            bound, turn = self._agents.get(state.listing.agent), state.turn
-            bound.check(options := send.input.options)
-            bound.loop.check(bound.agent, send.input, turn is not None)
-            if len(self._services.admission) and not (send.input.due or state.listing.ancestors):
-                self._services.admission.require_room(state, options)
-            if turn and send.input.when_busy == "steer":
-                left = turn.options.narrowed(
-                    options,
-                    self._settings.workspace_of(state.listing.tenant),
-                    bound.agent.max_steps,
-                )
-                send = send if left == turn.options else Send(replace(send.input, narrowed=left))
+            send = inputs.checked(self._services, state, send)
         turn_id = str(self._decide(state, send)[0].turn_id)
         return turn_id, None if send.input.due else self._waiters.expect(self._id, turn_id)
 
@@ -216,7 +202,7 @@ class SessionActor(VirtualActor):
         if (state := self._state) is None:
             return
         review = self._services.admission.review
-        if self._settings.working and (command := review(state, self._jobs.has_step(state))):
+        if self._settings.working and (command := review(state, self._jobs.step_stage(state))):
             self._decide(state, command)
             return
         unsynced = self._sync_before_jobs and self.outbox.pending > 0
@@ -233,24 +219,6 @@ class SessionActor(VirtualActor):
         if not stored.exception() and self._sync_before_jobs and self.actor_inbox.actor is self:
             self._sync_before_jobs = False
             self._update_jobs()
-
-    def _start_request(self, state: SessionState, request: SlowRequest) -> None:
-        work = request.start(self._jobs.make(StepJob, state, ""), partial(self._decision, state))
-        reply: Any = self.actor_inbox.defer()
-
-        async def answer_it() -> None:
-            try:
-                answer(reply, await work)
-            except Exception as error:
-                answer(reply, error=error)
-
-        def end(_: object) -> None:
-            work.close()  # in case it never began
-            answer(reply, error=ActorFailed(f"session {self._id!r} stopped before it answered"))
-
-        task = self.create_task(answer_it())
-        task.add_done_callback(end)
-        reply.add_done_callback(lambda _: task.cancel())  # the caller may give up
 
     # Reading the journal
 
@@ -310,20 +278,9 @@ class SessionActor(VirtualActor):
             self._sync_before_jobs = row.working
             self._decide(state, Resume())
 
-    async def _earlier(self, state: SessionState, message: object) -> Event | None:
-        """The event of an earlier input or signal that had this message's idempotency key."""
-        if (key := _key_of(message)) is None or not state.has_keys:
-            return None
-        first = await self._store.event_with_key(self._id, key)
-        if first and isinstance(message, Send) and not _is_repeat(message.input, first.data):
-            raise KeyConflict(f"session {self._id!r} has had the key {key!r} with other text")
-        # An append of `_resume` may have failed meanwhile.
-        if self._state is not state:
-            raise JournalError("the store failed; retrying with the same key is safe")
-        return first
-
     def _roll_back(self) -> None:
         self._state, self._sync_before_jobs = None, True
+        self._services.billing.expect_repeats()
         self._tick_after(_RETRY_SECONDS)
 
     def _save_snapshot(self, state: SessionState) -> None:
@@ -388,19 +345,3 @@ class SessionActor(VirtualActor):
         self.on_cut_off()
         if self._state and (due := self._state.listing.next_due()):
             self._alarm.expect(due)
-
-
-def _key_of(message: object) -> str | None:
-    if type(message) is Send:
-        return message.input.key
-    if type(message) is AddCharge:
-        return message.charge.key if message.again else None
-    return message.signal.index_key if type(message) is Signal else None
-
-
-def _is_repeat(new: ev.InputAccepted, old: object) -> bool:
-    return (
-        type(old) is ev.InputAccepted
-        and (old.rewritten or old.text == new.text)
-        and (old.images, old.cron, old.zone) == (new.images, new.cron, new.zone)
-    )

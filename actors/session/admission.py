@@ -9,6 +9,8 @@ import asyncio
 import sys
 from collections.abc import Callable
 from functools import partial
+from math import inf
+from typing import Literal
 
 from greenroom.bus import GreenroomError
 from greenroom.kernel import MailboxFull
@@ -22,6 +24,9 @@ from ..values.events import TurnPaused
 from ..values.fair_queue import Place
 from ..values.options import TurnOptions
 from .agents import AgentRegistry
+
+StepStage = Literal["started", "held"] | None
+"""A step is "held" while the report that its model is unavailable is on its way to the disk."""
 
 
 def place_of(state: SessionState) -> Place:
@@ -60,19 +65,15 @@ class Admission:
             if capacity and capacity.waiting(tenant) >= capacity.max_waiting:
                 raise MailboxFull(f"{capacity.max_waiting:,} turns are waiting; try again later")
 
-    def review(self, state: SessionState, has_step: bool) -> Command | None:
-        """Claim or give up slots to suit the state, and say what to store of that.
-
-        Args:
-            has_step: The step that the turn is at has been started.
-        """
+    def review(self, state: SessionState, step: StepStage) -> Command | None:
+        """Claim or give up slots to suit the state, and say what to store of that."""
         row, turn = state.listing, state.turn
-        if row.damage or row.quarantined or not row.working:
+        if row.damage or row.quarantined or not row.working or self._is_stuck(state):
             turn = None
         if self._turns and self._turns.get(row.id, ("",))[0] != (turn and turn.id):
             _release(self._turns, row.id)
-        if has_step:
-            return None
+        if step:  # a step does not wait for `Admit` to be stored, and that may have failed
+            return Admit() if row.admission and step == "started" else None
         if turn is None or turn.calls:
             if turn and row.tenant:  # its calls go on whether or not there is room
                 self._claim_room(state, turn)
@@ -83,6 +84,17 @@ class Admission:
             return Admit() if row.admission else None
         is_stored = row.admission and row.admission.kind == paused.waits_for
         return None if is_stored else AwaitAdmission(turn.after, paused)
+
+    def _is_stuck(self, state: SessionState) -> bool:
+        """Whether a turn needs no room, as it waits for other code or stands behind an approval."""
+        if not (state.listing.tenant and (turn := state.turn)):
+            return False
+        if self._agents.find(state.agent) is None:
+            return True
+        if turn.problem:  # it is replayed, but no further than its records
+            return not state.listing.admission
+        calls = turn.calls.values() if state.listing.approvals else ()
+        return bool(calls) and not any(call.started or call.approved for call in calls)
 
     def _claim_room(self, state: SessionState, turn: RunningTurn) -> TurnPaused | None:
         row = state.listing
@@ -103,16 +115,20 @@ class Admission:
             slot = self.join(state, capacity)
         return None if slot.granted else TurnPaused("model", model.name, capacity.problem)
 
-    def join(self, state: SessionState, capacity: Capacity, after: float = 0) -> Slot:
+    def join(
+        self, state: SessionState, capacity: Capacity, after: float = 0, failed_at: float = inf
+    ) -> Slot:
         """Queue the turn's next step for a model's slot, now or after some seconds."""
         assert state.turn is not None
         _release(self._slots, state.listing.id)
-        slot = self._join(state, capacity, after)
+        slot = self._join(state, capacity, after, failed_at)
         self._slots[state.listing.id] = state.turn.after, slot
         return slot
 
-    def _join(self, state: SessionState, capacity: Capacity, after: float = 0) -> Slot:
-        slot = Slot(capacity, place_of(state))
+    def _join(
+        self, state: SessionState, capacity: Capacity, after: float = 0, failed_at: float = inf
+    ) -> Slot:
+        slot = Slot(capacity, place_of(state), failed_at)
         slot.join(after)
         if not slot.granted:
             soon = asyncio.get_running_loop().call_soon

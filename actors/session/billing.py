@@ -16,10 +16,11 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError, Log, RuntimeStopped, failure_fields
 from greenroom.bus.retry import backoff
 from greenroom.kernel import SessionDamaged, SessionNotFound
+from greenroom.kernel.journal import AT_ONCE
 
 from ..ports.model import Model
 from ..rules.ledger import AddCharge, require_allowance
-from ..rules.state import SessionState
+from ..rules.state import RunningTurn, SessionState
 from ..values import ids
 from ..values.errors import QuotaExceeded
 from ..values.quotas import Charge, Ledger, Quota
@@ -65,6 +66,7 @@ class Billing:
         self._agents = agents
         self._settings = settings
         self._charging: set[asyncio.Task[None]] = set()
+        self._last_fault = AT_ONCE
 
     async def quota(self, tenant: str) -> Quota:
         return await self._read(tenant, Inspect(quota_of))
@@ -80,6 +82,14 @@ class Billing:
             quota: Quota = await self._mail.ask(ids.ledger_id(tenant), reading, urgent=True)
             return quota
         return Quota()
+
+    def expect_repeats(self) -> None:
+        """Note a start, a crash or a failed append: any step from before it may be run again."""
+        self._last_fault = self._settings.clock()
+
+    def may_be_charged(self, turn: RunningTurn) -> bool:
+        """Whether the ledger may hold charges of an earlier run of the step that `turn` is at."""
+        return turn.recovered or turn.after_at <= self._last_fault
 
     def charge(self, tenant: str, charge: Charge, again: bool) -> asyncio.Future[None]:
         """Store a charge. It is on its way at once, and cancelling the result withdraws nothing."""

@@ -71,6 +71,7 @@ class LocalSessions:
     def open(self, services: JobServices) -> None:
         """Take commands. Jobs wait for `begin_work`, so that the plugins can start first."""
         self._services, self._settings.accepting = services, True
+        services.billing.expect_repeats()
 
     def begin_work(self, resume: bool) -> None:
         self._settings.working = True

@@ -31,7 +31,7 @@ class Requester:
         self._usage_at_start = job.turn.usage.total_tokens if job.turn else 0
         self._uncharged: set[Meter] = set()
         self._charges = 0
-        self._hold: tuple[Model, ModelUnavailable] | None = None
+        self._hold: tuple[Model, ModelUnavailable, Slot] | None = None
 
     def release_slot(self) -> None:
         if self._slot:
@@ -79,10 +79,12 @@ class Requester:
         except ModelUnavailable as error:
             holds = capacity.failed(slot, str(error), error.retry_after)
             if self._home and holds and self._seconds_held() < capacity.outage_seconds:
-                self._hold = model, error
+                self._hold = model, error, slot
             raise
         except ModelError:
-            if capacity.problem:  # it refuses for another reason, which no turn should wait to hear
+            # It refuses for another reason, which no turn should wait to hear. But a request that
+            # cannot be held fails in this way in an outage too.
+            if capacity.problem and self._home:
                 capacity.answered(slot)
             raise
         finally:
@@ -91,13 +93,13 @@ class Requester:
 
     def hold_for(self, failure: BaseException) -> TurnPaused | None:
         """If the turn is to be held for this failure of its step, queue it again and say why."""
-        if not (self._hold and self._home and self._hold[1] is failure):
+        if not (self._hold and self._home and self._hold[1] is failure) or _is_cancelled():
             return None
-        (model, error), services = self._hold, self._job.services
+        (model, error, failed), services = self._hold, self._job.services
         # It waits a while by itself too, in case only its own request is what fails.
         longest = min(1 + self._seconds_held() / 4, _LONGEST_OWN_WAIT)
         pause = error.retry_after + backoff(1, longest, longest, services.settings.random)
-        services.admission.join(self._job.state, self._home, pause)
+        services.admission.join(self._job.state, self._home, pause, failed.failed_at)
         return TurnPaused("model", model.name, well_formed(str(error)))
 
     def _seconds_held(self) -> float:
@@ -133,7 +135,8 @@ class Requester:
         else:
             key = job.new_key()
         charge = Charge(key, meter.model.name, usage, short_hash(job.state.listing.root))
-        return job.services.billing.charge(self._tenant, charge, bool(turn and turn.recovered))
+        billing = job.services.billing
+        return billing.charge(self._tenant, charge, bool(turn and billing.may_be_charged(turn)))
 
 
 def _is_cancelled() -> bool:

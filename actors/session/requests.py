@@ -4,13 +4,15 @@ The actor starts each in a task of its own, and goes on with its mail.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument
+from greenroom.kernel import ActorFailed, MailboxFull, answer
 
 from ..ports.hooks import Deny
 from ..rules import calls, runs, turns
@@ -34,6 +36,46 @@ class SlowRequest(Struct, frozen=True):
         """Refuse the request, or return the work that answers it. `job` has the session's state."""
         raise NotImplementedError
 
+    def serve(self, job: StepJob, decision: Callable[[], Decision]) -> None:
+        """Start the work, and answer the message that the actor is handling when it ends."""
+        work = self.start(job, decision)
+        reply: Any = job.cell.defer()
+
+        async def answer_it() -> None:
+            try:
+                answer(reply, await work)
+            except Exception as error:
+                answer(reply, error=error)
+
+        def end(_: object) -> None:
+            work.close()  # in case it never began
+            why = f"session {job.session_id!r} stopped before it answered"
+            answer(reply, error=ActorFailed(why))
+
+        task = job.cell.own(answer_it())
+        task.add_done_callback(end)
+        reply.add_done_callback(lambda _: task.cancel())  # the caller may give up
+
+
+class InputLine:
+    """A session's inputs that are being screened: one at a time, in their order."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._length = 0
+
+    @asynccontextmanager
+    async def turn(self, most: int) -> AsyncIterator[None]:
+        """They have left the mailbox, so they need a bound of their own."""
+        if self._length >= most:
+            raise MailboxFull(f"{most:,} inputs are waiting to be checked; try again later")
+        self._length += 1
+        try:
+            async with self._lock:
+                yield
+        finally:
+            self._length -= 1
+
 
 async def _store(job: Job, command: Command) -> Any:
     return await job.cell.ask(command, urgent=True)
@@ -53,8 +95,7 @@ class ScreenedSend(SlowRequest, frozen=True):
     """Send what the `on_input` hooks leave of an input, if the tenant's quota allows it."""
 
     input: ev.InputAccepted
-    in_order: asyncio.Lock
-    """Keeps a session's inputs in their order."""
+    line: InputLine
 
     def start(self, job: StepJob, decision: Callable[[], Decision]) -> Coroutine[Any, Any, object]:
         decision().require_open("send")
@@ -63,7 +104,7 @@ class ScreenedSend(SlowRequest, frozen=True):
     async def _screen(self, job: Job) -> object:
         given, services = self.input, job.services
         turn = {"turn_metadata": read_only(given.metadata), "options": given.options}
-        async with self.in_order:
+        async with self.line.turn(services.settings.limits.mailbox):
             if tenant := job.state.listing.tenant:
                 model = services.admission.model_of(job.state, given.options)
                 quota = await services.billing.allow(tenant, model, is_input=True)
@@ -116,21 +157,21 @@ class CheckedAnswer(SlowRequest, frozen=True):
         return self._check(job, question)
 
     async def _check(self, job: Job, question: Question) -> None:
-        answer, schema = self.answer, question.schema
-        if question.role == "chat" and isinstance(answer.value, str):
-            answer = replace(answer, value=await _screened_input(job, answer.value))
+        given, schema = self.answer, question.schema
+        if question.role == "chat" and isinstance(given.value, str):
+            given = replace(given, value=await _screened_input(job, given.value))
         try:
             if schema.keys() == {"type"} and (kind := _SIMPLE.get(str(schema["type"]))):
-                codec_for(kind).load(answer.value)
+                codec_for(kind).load(given.value)
             elif not schema:  # any value fits, so the code need not be run to find out
                 pass
-            elif check := (await replay(job)).checks.get(answer.id):
-                check(answer.value)
+            elif check := (await replay(job)).checks.get(given.id):
+                check(given.value)
             else:
-                _check_schema(schema, answer.value)
+                _check_schema(schema, given.value)
         except InvalidArgument as error:
             raise InvalidArgument(f"the answer does not fit the question: {error}") from None
-        await _store(job, answer)
+        await _store(job, given)
 
 
 class CheckedEdit(SlowRequest, frozen=True):
@@ -142,18 +183,18 @@ class CheckedEdit(SlowRequest, frozen=True):
         return self._check(job, calls.pending_approval(decision(), self.answer.call_id).call.name)
 
     async def _check(self, job: Job, name: str) -> None:
-        answer, found = self.answer, await replay(job)
-        if job.state.open_call(answer.call_id):
-            if (tool := found.tools.get(answer.call_id)) is None:
+        given, found = self.answer, await replay(job)
+        if job.state.open_call(given.call_id):
+            if (tool := found.tools.get(given.call_id)) is None:
                 why = found.problem or "it has no such tool"
                 raise AgentNotFound(f"this runtime cannot check the arguments of {name!r}: {why}")
             try:
                 if not isinstance(tool, FunctionTool):
-                    _check_schema(tool.spec.parameters, answer.arguments)
-                tool.parse(dict(answer.arguments or {}))
+                    _check_schema(tool.spec.parameters, given.arguments)
+                tool.parse(dict(given.arguments or {}))
             except (ToolError, InvalidArgument) as error:
                 raise InvalidArgument(f"the edit does not fit {name!r}: {error}") from None
-        await _store(job, calls.ResolveApproval(answer))
+        await _store(job, calls.ResolveApproval(given))
 
 
 def _check_schema(schema: dict[str, Any], value: Any) -> None:

@@ -27,6 +27,7 @@ from ..rules.turns import AwaitAdmission
 from ..values import events as ev
 from ..values.messages import Message
 from ..values.records import Approval
+from .admission import StepStage
 from .background import FindSignalWait, PassSignal, ReportUsage, RunHooks, StopChild, WriteTitle
 from .job import Job, JobServices
 from .order import CallOrder
@@ -148,7 +149,7 @@ class Scheduler:
         if isinstance(job, StepJob):
             job.requester.release_slot()  # its task may never begin
             job.show(ev.TurnReset())
-        elif isinstance(job, ToolCallJob) and job.runs_a_tool:
+        elif isinstance(job, ToolCallJob) and (job.runs_a_tool or job.is_screened):
             # The decision that stops it may fail to be stored, but it stays stopped.
             self._held[job.key] = held = _Report(self, job, FinishTool(job.cut_short()))
             self.cell.loop.call_soon(held.send)
@@ -236,10 +237,12 @@ class Scheduler:
                 held.send()
             job, self._next, self._spare_task = self._next, None, None
 
-    def has_step(self, state: SessionState) -> bool:
-        """Whether the step that the turn is at has a job, running or finished."""
-        key = state.turn and not state.turn.calls and state.turn.after
-        return key in self._running or key in self._held
+    def step_stage(self, state: SessionState) -> StepStage:
+        """How far the job has come for the step that the turn is at."""
+        key = state.turn.after if state.turn and not state.turn.calls else None
+        if key in self._held:
+            return "held" if type(self._held[key].command) is AwaitAdmission else "started"
+        return "started" if key in self._running else None
 
     def stop(self) -> None:
         self.stopped = True
@@ -260,8 +263,8 @@ class Scheduler:
             self._on_change()
 
     def in_flight(self, state: SessionState) -> InFlight:
-        # A compaction stores its own usage, even if it comes too late.
-        held = {k: r.job for k, r in self._held.items() if not isinstance(r.command, Compact)}
+        own_usage = (Compact, AwaitAdmission)  # these store theirs even if they come too late
+        held = {k: r.job for k, r in self._held.items() if not isinstance(r.command, own_usage)}
         jobs = self._running | held
         step = jobs.get(state.turn.after) if state.turn else None
         results = [job.result_so_far() for job in jobs.values() if isinstance(job, ToolCallJob)]
@@ -274,7 +277,9 @@ class Scheduler:
     def busy(self, tools_only: bool) -> bool:
         """Whether a stopping runtime should wait. A parent that waits for a child is not busy."""
         for job in self._running.values():
-            if log := _log_of(job):
+            if isinstance(job, ToolCallJob) and job.is_screened:
+                busy = True
+            elif log := _log_of(job):
                 busy = bool(log.running) or not (tools_only or log.is_idle)
             elif isinstance(job, ToolCallJob) and job.running:
                 busy = job.runs_a_tool

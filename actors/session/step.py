@@ -144,7 +144,7 @@ class StepJob(Job):
     # What the loop calls
 
     def context(self, **details: Any) -> Context[Any]:
-        if self.turn and self.turn.steps:
+        if self.turn and self.turn.steps and "call_id" not in details:
             details.setdefault("_key", f"{self.turn.id}-{self.turn.steps}")
         return super().context(**details)
 

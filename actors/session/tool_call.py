@@ -105,6 +105,11 @@ class ToolCallJob(Job):
         return tool is not None and not (tool.durable or isinstance(tool, AgentTool))
 
     @property
+    def is_screened(self) -> bool:
+        """Whether its tool has ended, and the `on_result` hooks have the result."""
+        return self._result is not None and not self.running
+
+    @property
     def is_behind(self) -> bool:
         """Whether it waits for an earlier call that has its order key."""
         return self._in_line and self.order is not None and self.order.is_behind(self.key)

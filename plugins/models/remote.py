@@ -125,10 +125,9 @@ class RemoteModel(Model):
             )
             if reader.started:
                 stream.reset()
-            if wait and (slot := self._endpoint.capacity.held_slot()):
-                await slot.acquire(after=wait)
-            else:
-                await asyncio.sleep(wait)
+            # A session's slot is kept meanwhile. Or else an outage would wake the whole backlog,
+            # turn after turn, in the time that the first request takes to give up.
+            await asyncio.sleep(wait)
 
     def _encode(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Body:
         if NO_IMAGES in quirks:
@@ -158,14 +157,16 @@ class RemoteModel(Model):
         settings, capacity = self._endpoint.settings, self._endpoint.capacity
         if not failure.transient:
             raise self._error(failure)
-        holds = settings.retries is None and capacity.held_slot() and self._is_outage(failure)
+        slot = capacity.held_slot()
+        holds = settings.retries is None and slot and self._is_outage(failure)
         if (cap := settings.max_retry_delay) is None:
             cap = max(_LONGEST_DELAY, settings.outage_seconds if holds else 0)
         if failure.wait > cap:
             asked = f"the server asks for a wait of {failure.wait:.0f} s"
             raise self._error(failure, f" ({asked}, and max_retry_delay is {cap:g} s)")
         is_long = failure.wait > settings.retry_delay * 2**_RETRIES_BEFORE_HOLDING
-        if holds and (capacity.problem or is_long or retries >= _RETRIES_BEFORE_HOLDING):
+        is_known = capacity.problem or (slot and slot.has_failed)
+        if holds and (is_known or is_long or retries >= _RETRIES_BEFORE_HOLDING):
             raise ModelUnavailable(str(self._error(failure)), failure.wait)
         if retries >= (_RETRIES if settings.retries is None else settings.retries):
             raise self._error(failure, f" (tried {retries + 1} times)" if retries else "")

@@ -7,32 +7,33 @@ import sys
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.simulation.world import simulate
+from tests.simulation.world import FEATURES, simulate
 
 
-def outcome(seed):
+def outcome(forced, seed):
     if seed % 20 == 0:
         gc.collect()  # a run switches the collector off, so old garbage is never looked at
     try:
-        record = simulate(seed).record
+        record = simulate(seed, forced).record
     except Exception:
         return seed, [traceback.format_exc(limit=-3)], 0, 0, 0
     events = sum(len(story.events) for story in record.stories)
     return seed, record.broken, len(record.of("ended")), events, len(record.of("ran"))
 
 
-def run_one(seed):
-    world = simulate(seed)
+def run_one(seed, forced):
+    world = simulate(seed, forced)
     print(f"seed {seed}:", ", ".join(world.features))
     print(*world.record.trace(), *world.record.broken, sep="\n")
     return bool(world.record.broken)
 
 
-def run_many(seeds, jobs):
+def run_many(seeds, jobs, forced):
     started, failures, totals = time.monotonic(), 0, [0, 0, 0]
     with ProcessPoolExecutor(jobs, initializer=gc.freeze) as pool:
-        for seed, broken, *counts in pool.map(outcome, seeds, chunksize=10):
+        for seed, broken, *counts in pool.map(partial(outcome, forced), seeds, chunksize=10):
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
             if broken:
                 failures += 1
@@ -51,7 +52,10 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many at a time")
+    parser.add_argument(
+        "--with", dest="forced", nargs="+", choices=FEATURES, default=(), help="in every run"
+    )
     given = parser.parse_args()
     if given.seed is not None:
-        sys.exit(run_one(given.seed))
-    sys.exit(run_many(range(given.first, given.first + given.seeds), given.jobs))
+        sys.exit(run_one(given.seed, given.forced))
+    sys.exit(run_many(range(given.first, given.first + given.seeds), given.jobs, given.forced))

@@ -22,17 +22,25 @@ from greenroom import (
 )
 from greenroom.actors import ModelReply, Text
 from greenroom.actors.tools.runner import calling
+from greenroom.bus.tenancy import qualified
 from tests.simulation import flows
+from tests.simulation.guards import tainted
 from tests.toy_framework import toy
 
 SECRET = "hush"
 """In all the content of incognito sessions, and in no other."""
+TENANTS = ("acme", "zed")
+"""Each is in all the input of its sessions, so that the model knows whom to bill."""
 AGENT_TOKENS = 600
+
+
+def stored_id(context):
+    return qualified(context.tenant, context.session_id)
 
 
 async def work(name, what, context):
     life = context.deps
-    call = {"session": context.session_id, "call": context.call_id}
+    call = {"session": stored_id(context), "call": context.call_id}
     life.record.note("ran", tool=name, what=what, **call)
     context.progress(what)
     await life.pause()
@@ -42,8 +50,8 @@ async def work(name, what, context):
     fails = life.random.random() < 0.1
     life.record.note("returned", **call)
     if fails:
-        raise ValueError(f"failed at {what}")
-    return ToolOutput(f"did {what}", commands=[what])
+        raise ValueError(tainted(life, f"failed at {what}"))
+    return ToolOutput(tainted(life, f"did {what}"), commands=[what])
 
 
 @tool(concurrency=2)
@@ -68,6 +76,16 @@ async def look(what: str, context: Context) -> ToolOutput:
 async def plan(what: str, context: Context) -> ToolOutput:
     """Changes its own session."""
     return await work("plan", what, context)
+
+
+async def is_first(call, context):
+    return "approvals" in context.deps.features and call.arguments["what"].endswith("-0")
+
+
+@tool(order=lambda arguments, context: "one file", approval=is_first)
+async def append(what: str, context: Context) -> ToolOutput:
+    """Waits for the earlier calls of its reply."""
+    return await work("append", what, context)
 
 
 class Words(Struct):
@@ -124,45 +142,60 @@ class Improviser(Model):
     def __init__(self, life):
         self._life = life
         self.context_window = 400 if "compaction" in life.features else None
+        self.capacity = life.provider.capacity
 
     async def generate(self, request, stream):
+        life, root = self._life, None
+        if request.instructions.startswith("You are "):
+            agent, root = request.instructions.removeprefix("You are ").split(" in ")
+            life.record.note("asked", agent=agent, after=request.messages[-1].id)
+        with life.provider.serving(root):
+            life.provider.refuse_if_away(request.messages)
+            return await self._improvise(request, stream)
+
+    async def _improvise(self, request, stream):
         life, random, messages = self._life, self._life.random, request.messages
         life.record.require(is_paired(messages), "a model gets a valid history", messages)
-        word = await self._attempt(messages, stream)
+        is_answer = bool(request.tools)  # `on_output` does not see summaries
+        word, text = await self._attempt(messages, stream, is_answer)
         if random.random() < 0.1:
             stream.reset()
-            word = await self._attempt(messages, stream)
+            word, text = await self._attempt(messages, stream, is_answer)
+        life.provider.refuse_if_away(messages)
         chance = random.random()
         if chance < 0.04:
             raise ModelError("the model is down")
         if chance < 0.08 and self.context_window:
             raise ContextOverflow("the prompt is too long")
-        parts = [Text(word)]
+        parts = [Text(text)]
         last = messages[-1].result
         if last and last.outcome == "unknown" and chance < 0.7:
             parts += [call for m in messages for call in m.tool_calls if call.id == last.call_id]
         elif request.tools and chance < (0.3 if last else 0.8):
             names = ["pay", *(spec.name for spec in request.tools)]
+            name = None
             for place in range(random.choice([1, 1, 2, 3])):
-                name = random.choice(names)
+                is_ordered = name in ("append", "transfer_to_second", "transfer_to_default")
+                name = name if is_ordered and random.random() < 0.7 else random.choice(names)
                 argument = "task" if name in ("helper", "junior") else "what"
                 parts.append(ToolCall(name, {argument: f"{word}-{place}"}, id="same"))
         return ModelReply(parts)
 
-    async def _attempt(self, messages, stream):
-        life = self._life
-        word = life.word(secret=any(SECRET in message.text for message in messages))
+    async def _attempt(self, messages, stream, is_answer):
+        life, seen = self._life, " ".join(message.text for message in messages)
+        tenant = next((each for each in TENANTS if each in seen), None)
+        word = life.word(SECRET in seen, tenant)
         usage = Usage(30 * len(messages), life.random.randint(1, 9))
-        life.record.note("billed", word=word, tokens=usage.total_tokens)
+        life.record.note("billed", word=word, tokens=usage.total_tokens, tenant=tenant)
         stream.usage(usage)
-        stream.text(word)
+        stream.text(text := tainted(life, word) if is_answer else word)
         await life.pause()
-        return word
+        return word, text
 
 
 def agents(life):
     on = life.features.__contains__
-    tools = [pay, look]
+    tools = [pay, look, *[append] * on("order")]
     if not life.rolled_back:
         tools += [plan] * on("records") + [refund] * on("approvals") + [Cart] * on("actors")
     plain = [pay, look, *[refund] * on("approvals")]
@@ -171,13 +204,20 @@ def agents(life):
     shared = {"model": Improviser(life), "approval_timeout": 0.5 if on("expiry") else None}
     junior = Agent(name="junior", tools=tools, **shared)
     helper = Agent(name="helper", tools=[*tools, junior], **shared)
-    lead = Agent(
-        tools=[*tools, *[helper] * (on("sub-agents") and not life.rolled_back)],
-        auto_title=on("titles"),
-        budget=Budget(tokens=AGENT_TOKENS) if on("budgets") else None,
-        context_messages=5 if on("windows") else None,
-        **shared,
-    )
+
+    def leader(name, handoffs, **settings):
+        return Agent(
+            name=name,
+            instructions=lambda context: f"You are {name} in {stored_id(context)}",
+            tools=[*tools, *[helper] * (on("sub-agents") and not life.rolled_back)],
+            budget=Budget(tokens=AGENT_TOKENS) if on("budgets") else None,
+            handoffs=handoffs * (on("handoffs") and not life.rolled_back),
+            **shared | settings,
+        )
+
+    window = 5 if on("windows") else None
+    second = leader("second", ["default"])
+    lead = leader("default", [second], auto_title=on("titles"), context_messages=window)
     below = [junior] * on("sub-agents")
     flow = flows.flows(plain + errands, below, shared["approval_timeout"], [Cart] * on("actors"))
     return [lead, flow, guest(life, shared["approval_timeout"])]
@@ -188,18 +228,19 @@ def guest(life, approval_timeout):
     names = ["pay", "look", *["refund"] * ("approvals" in life.features)]
 
     async def ask(turn, history, stream):
-        word, chance = life.word(secret=turn.context.incognito), life.random.random()
+        tenant = turn.context.tenant
+        word, chance = life.word(turn.context.incognito, tenant), life.random.random()
         inputs = [message.text for message in turn._log.messages if message.role == "user"]
         is_whole = [text for text in history if text in inputs][-len(inputs) :] == inputs
         life.record.require(is_whole, "a framework's history has each input", history)
-        life.record.note("billed", word=word, tokens=50)
+        life.record.note("billed", word=word, tokens=50, tenant=tenant)
         stream.usage(Usage(45, 5))
-        stream.text(word)
+        stream.text(text := tainted(life, word, 0.1))
         await life.pause()
         if chance < 0.05:
             raise OSError("the model is down")
         calls = [(life.random.choice(names), {"what": f"{word}-{n}"}) for n in range(3)]
-        return word if chance < 0.5 else calls[: life.random.randint(1, 3)]
+        return text if chance < 0.5 else calls[: life.random.randint(1, 3)]
 
     def body(name):
         async def run(what):
@@ -220,7 +261,7 @@ async def vet(call, context):
 
 
 async def observe(event, context):
-    context.deps.record.note("hooked", event=event)
+    context.deps.record.note("hooked", session=stored_id(context), event=event)
     await context.deps.pause()
     if context.deps.random.random() < 0.2:
         raise ValueError("a broken hook")

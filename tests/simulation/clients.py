@@ -10,12 +10,16 @@ from greenroom import (
     AgentNotFound,
     ApprovalNotFound,
     Budget,
+    InputDenied,
     InvalidArgument,
     JournalError,
     KeyConflict,
+    MailboxFull,
     MessageNotFound,
     ModelError,
     QuestionNotFound,
+    Quota,
+    QuotaExceeded,
     RuntimeStopped,
     SessionArchived,
     SessionBusy,
@@ -27,10 +31,16 @@ from greenroom import (
     TurnOptions,
     Usage,
 )
+from greenroom.actors import TurnFailed
+from greenroom.bus.tenancy import qualified, tenant_of
 from greenroom.testing import crash
-from tests.simulation.cast import Ledger, is_paired
+from tests.simulation.cast import TENANTS, Ledger, is_paired
+from tests.simulation.guards import tainted
 
-REFUSALS = (SessionArchived, SessionBusy, SessionClosed, SessionNotFound, SessionQuarantined)
+REFUSALS = (
+    *(SessionArchived, SessionBusy, SessionClosed, SessionNotFound, SessionQuarantined),
+    *(InputDenied, MailboxFull, QuotaExceeded),
+)
 OPTIONS = [
     TurnOptions(allowed_tools=("look",)),
     TurnOptions(tool_choice="none"),
@@ -57,6 +67,8 @@ class Client:
             "durable tools": [self.reply, self.signal],
             "schedules": [self.schedule],
             "actors": [self.enter] * 2,
+            "quotas": [self.limit],
+            "handoffs": [self.hand_over],
             "records": [self.change] * 2,
             "archive": [self.archive, self.release],
             "closing": [self.close, self.release],
@@ -94,16 +106,24 @@ class Client:
             self.record.require(excused.get(type(error)), "an error has a cause", repr(error))
 
     async def _session(self):
-        if self.record.current and self.random.random() < 0.2:
-            return await self.sessions.get(self.random.choice(list(self.record.current)))
+        if (stories := self.record.sessions()) and self.random.random() < 0.2:
+            return await self.sessions.get(self.random.choice(stories).id)
         name = self.random.choice(["a", "a", "b", *["ghost"] * self.on("incognito")])
         agent = "flow" if self.on("workflows") and self.random.random() < 0.6 else None
         agent = "guest" if self.on("hosting") and self.random.random() < 0.4 else agent
-        return await self.sessions.get_or_create(name, agent=agent, incognito=name == "ghost")
+        settings = {"agent": agent, "incognito": name == "ghost"}
+        if not (self.on("tenants") or self.on("quotas")) or self.random.random() < 0.1:
+            return await self.sessions.get_or_create(name, **settings)
+        tenant = self.life.runtime.tenant(self.random.choice([*TENANTS, *TENANTS[:1] * 4]))
+        if (most := self.life.world.turns_at_once) and not (await tenant.quota()).turns_at_once:
+            await tenant.set_quota(Quota(turns_at_once=most))
+        await tenant.sessions.get_or_create(name, **settings)
+        return await self.sessions.get(qualified(tenant.name, name))
 
     def _word(self, session):
         story = self.record.current.get(session.id)
-        return self.life.word(secret=story.created.incognito if story else "ghost" in session.id)
+        secret = story.created.incognito if story else "ghost" in session.id
+        return self.life.word(secret, tenant_of(session.id))
 
     def _events(self, session, topic):
         story = self.record.current.get(session.id)
@@ -135,7 +155,7 @@ class Client:
         self.record.note("sending", session=name, text=text)
         try:
             session = await self.sessions.get(name)
-            turn = await session.send(text, **details)
+            turn = await session.send(tainted(self.life, text, len(text) % 2), **details)
         except (*REFUSALS, InvalidArgument) as refusal:
             is_expected = "workflow" in str(refusal) or "hosted agent" in str(refusal)
             if isinstance(refusal, InvalidArgument) and not is_expected:
@@ -219,6 +239,16 @@ class Client:
         self.record.note("sending", session=session.id, text=(word := self._word(session)))
         await session.schedule(word, cron="*/2 * * * * *")
 
+    async def limit(self, session):
+        if tenant := tenant_of(session.id):
+            tokens, most = self.random.choice([None, 1, 300, 2000]), self.life.world.turns_at_once
+            quota = Quota(turns_at_once=most, tokens=tokens, per="ever")
+            await self.life.runtime.tenant(tenant).set_quota(quota)
+
+    async def hand_over(self, session):
+        if (await session.info()).agent in (agents := ["default", "second"]):
+            await session.update(agent=self.random.choice(agents))
+
     async def crash(self, session):
         for _ in range(self.random.choice([1, 1, 4])):
             self.record.note("crashing", session=session.id)
@@ -273,7 +303,9 @@ class Client:
 
     async def compact(self, session):
         with suppress(
-            ModelError, *[InvalidArgument] * (self.on("workflows") or self.on("hosting"))
+            ModelError,
+            TurnFailed,
+            *[InvalidArgument] * (self.on("workflows") or self.on("hosting")),
         ):
             await session.compact()
 
@@ -285,10 +317,11 @@ class Client:
         through = self.random.choice(ends) if ends else None
         copied = story.messages[: story.messages.index(through) + 1] if through else []
         texts = [message.text for message in copied]
-        self.record.note("copying", session=name, sources=sorted(story.lineage), texts=texts)
+        stored = qualified(story.created.tenant, name)
+        self.record.note("copying", session=stored, sources=sorted(story.lineage), texts=texts)
         with suppress(MessageNotFound):
             await session.fork(through and through.id, id=name)
-            self.record.note("marked", session=name, topic="session.created")
+            self.record.note("marked", session=stored, topic="session.created")
 
     async def import_chat(self, _):
         name, *texts = (self.life.word() for _ in range(6))

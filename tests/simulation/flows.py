@@ -4,6 +4,7 @@ import asyncio
 from random import Random
 
 from greenroom import Run, ToolError, step, tool, workflow
+from tests.simulation.guards import tainted
 
 
 @step(retries=1, backoff=0.05)
@@ -15,7 +16,7 @@ async def compute(life, word: str) -> str:
     return f"{word}={life.word()}"
 
 
-async def improvise(run, text, tools, agents):
+async def improvise(run, text, tools, agents, is_tool=False):
     """Branches side by side, whose course depends on what their steps give them."""
     life, name, trail = run.deps, f"{run.key}:{text}", []
     if life.rolled_back and run._replayer.replaying:
@@ -40,7 +41,7 @@ async def improvise(run, text, tools, agents):
             lambda: race(timeout),
         ]
         if chance.random() < 0.2:
-            run.say(word)
+            run.say(word if is_tool else tainted(life, word))  # a tool's is progress
         return chance.choice(acts)()
 
     async def branch(number):
@@ -60,7 +61,7 @@ def errand(tools):
     @tool
     async def errand(what: str, run: Run) -> str:
         """Is a run inside whatever calls it."""
-        return await improvise(run, what, tools, [])
+        return await improvise(run, what, tools, [], is_tool=True)
 
     return errand
 

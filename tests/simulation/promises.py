@@ -4,24 +4,28 @@ Each check yields `(kept, evidence)`, and its name is the promise.
 """
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from itertools import pairwise
 
+from greenroom.actors.values.showing import shown
 from tests.simulation.cast import AGENT_TOKENS, is_paired
+from tests.simulation.record import EPOCH
 from tests.simulation.rest import kept_signals, open_turns, spent
 
-CHECKS = []
+CHECKS = defaultdict(list)
 
 
 def promise(check):
-    CHECKS.append(check)
+    CHECKS[check.__module__].append(check)
     return check
 
 
-def broken(record, features):
+def broken(record, features, *modules):
     evidence = Evidence(record, features)
     return [
         f"{check.__name__.replace('_', ' ')}: {detail}"
-        for check in CHECKS
+        for module in modules
+        for check in CHECKS[module.__name__]
         for kept, detail in check(evidence)
         if not kept
     ]
@@ -46,6 +50,9 @@ class Evidence:
 
     def events(self, topic):
         return [event for story in self.stories for event in story.of(topic)]
+
+    def time_of(self, fact):
+        return EPOCH + timedelta(seconds=fact.time)
 
 
 def data(events, topic):
@@ -144,6 +151,8 @@ def a_result_tells_the_truth(seen):
             yield not runs, event
         elif end.outcome in ("cancelled", "unknown"):
             yield intents, event
+        elif end.name.startswith("transfer"):
+            yield end.outcome != "ok" or intents, event
         elif end.outcome == "ok" and not any(intent.child or intent.durable for intent in intents):
             yield (
                 intents and end.call_id in returned and end.preview == f"did {runs[0].what}",
@@ -165,9 +174,44 @@ def a_result_is_unknown_only_after_a_crash(seen):
 def hooks_are_obeyed_and_hear_only_what_is_stored(seen):
     for run in seen.of("ran") if "hooks" in seen.features else ():
         yield not run.what.endswith(("-1", "-2")), run
-    heard = [fact.event for fact in seen.of("hooked")]
-    for event in heard:
-        yield event in seen.by_id[event.session_id] and heard.count(event) == 1, event
+    heard = [(fact.session, fact.event) for fact in seen.of("hooked")]
+    for session, event in heard:
+        stored = [each for each in seen.by_id[session] if each.seq == event.seq]
+        is_stored = event in stored or event in map(shown, stored)
+        yield is_stored and heard.count((session, event)) == 1, event
+
+
+@promise
+def calls_with_one_order_key_run_one_at_a_time_in_their_order(seen):
+    for event in seen.events("message.added"):
+        calls = [call.id for call in event.data.tool_calls if call.name == "append"]
+        for place, call in enumerate(calls):
+            for start in (each for each in seen.calls[call] if each.topic == "tool.started"):
+                ends = [seen.calls[earlier][-1:] for earlier in calls[:place]]
+                yield (
+                    all(data(end, "tool.finished") and end[0].seq < start.seq for end in ends),
+                    start,
+                )
+
+
+@promise
+def a_handoff_is_stored_with_its_result_and_the_new_agent_answers(seen):
+    agent_after = {}
+    for story in seen.stories:
+        agent, has_moved = story.created.agent, False
+        for event, following in pairwise([*story.events, story.events[0]]):
+            if event.topic == "tool.finished" and event.data.name.startswith("transfer"):
+                moves = following.topic == "session.updated" and bool(following.data.agent)
+                yield moves or event.data.outcome != "ok", event
+                yield not (moves and has_moved), event
+                has_moved |= moves
+            elif event.topic == "session.updated":
+                agent = event.data.agent or agent
+            elif event.topic == "message.added":
+                agent_after[event.data.id] = agent
+                has_moved &= event.data.role != "assistant"
+    for fact in seen.of("asked"):
+        yield agent_after.get(fact.after, fact.agent) == fact.agent, fact
 
 
 # History and turns
@@ -344,6 +388,7 @@ def a_session_s_actor_changes_once_for_each_call_that_succeeds(seen):
                 whats[event.data.call_id] = event.data.arguments.get("what")
             kept = following.topic == "tool.finished" and (end.name, end.outcome) == ("keep", "ok")
             if event.topic == "actor.saved" and event.turn_id:
+                kept |= "its result is withheld" in end.preview
                 yield kept and event.data.state["words"] == [*words, whats[end.call_id]], event
             else:
                 yield not kept, following

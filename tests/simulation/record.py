@@ -5,9 +5,15 @@ from its creation to its deletion, as a subscriber saw them or as a restart foun
 """
 
 from collections import defaultdict
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
+from greenroom.actors.values.ids import ledger_id
 from greenroom.kernel.journal import Query, replay
+from tests.simulation.cast import TENANTS
+from tests.simulation.guards import MARK
+
+EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 def is_keyed_state(session_id):
@@ -21,6 +27,7 @@ class Story:
         self.created = created.data
         self.events = [created]
         self.gone = False
+        self.is_ledger = bool(self.created.tenant and self.created.hidden)
 
     def of(self, topic):
         return [event for event in self.events if event.topic == topic]
@@ -61,7 +68,12 @@ class Record:
             self.broken.append(f"{promise}: {', '.join(map(str, evidence))}")
             self.life.die()
 
+    def sessions(self):
+        return [story for story in self.current.values() if not story.is_ledger]
+
     def published(self, event):
+        if self.life and "guardrails" in self.life.features:
+            self.require(MARK not in repr(event.data), "what a hook removes is gone", event)
         if event.topic == "actor.restarted":
             self.note("restarted", session=event.session_id)
             self.require(event.data.error == "_Bug", "no actor fails by itself", event)
@@ -81,7 +93,8 @@ class Record:
     async def recount(self, journal):
         """Compare a store that has just been opened with all that was witnessed before."""
         stored = {}
-        for row in await journal.entries(Query(limit=1000)):
+        ledgers = [await journal.entry(ledger_id(tenant)) for tenant in TENANTS]
+        for row in filter(None, [*ledgers, *await journal.entries(Query(limit=1000))]):
             self.require(not row.damage, "a crash never calls for repair", row.damage)
             stored[row.id] = [event async for event in replay(journal, row.id)]
             self.require(row.seq == len(stored[row.id]), "the index fits the events", row)

@@ -95,6 +95,14 @@ def _stalled(record):
         asks = any(not each.expires_at for each in open_approvals(story))
         if is_held(story) or asks or schedules(story) or _needs_a_person(record, story):
             excused |= story.lineage
+    # A turn keeps its room while its sub-agent waits for a person.
+    full = {
+        story.created.tenant for story in stories if story.id in excused and story.created.ancestors
+    }
+    for story in stories:
+        last = [e.data for e in story.events if e.topic in ("turn.paused", "turn.resumed")][-1:]
+        if story.created.tenant in full and last and getattr(last[0], "waits_for", "") == "quota":
+            excused.add(story.id)
     return [story.id for story in stories if open_turns(story) and story.id not in excused]
 
 
@@ -151,6 +159,7 @@ async def come_to_rest(life):
     record.require(not runtime.awake, "an idle session costs no memory", *tasks)
     waiting = [where(task) for task in life.waits if not task.done()]
     record.require(not waiting, "no wait is forgotten", *waiting)
+    record.require(not life.provider.claims(), "no slot or room leaks")
     await compare_answers(life)
 
 
@@ -162,7 +171,12 @@ async def compare_answers(life):
             record.note(
                 "entered", key=key, word=None, words=await life.runtime.actor(Ledger, key).read()
             )
-    for story in list(record.current.values()):
+    for ledger in [story for story in record.current.values() if story.is_ledger]:
+        with Client(life).expecting():
+            told = await life.runtime.tenant(ledger.created.tenant).usage()
+            charged = sum(event.data.usage.total_tokens for event in ledger.of("usage.charged"))
+            record.require(told.total_tokens == charged, "answers fit events", ledger.id, told)
+    for story in record.sessions():
         with Client(life).expecting():
             session = await sessions.get(story.id)
             info, status = await session.info(), await session.status()

@@ -12,7 +12,7 @@ import pytest
 
 from greenroom.actors import events
 from greenroom.actors.rules.record import CountChild
-from greenroom.actors.session import actor, run_log, tool_call
+from greenroom.actors.session import inputs, run_log, tool_call
 from greenroom.actors.session.keyed_state import KeyedState
 from greenroom.actors.session.outbox import Outbox
 from greenroom.kernel.journal.jsonl import log
@@ -107,7 +107,7 @@ def test_a_forgotten_key_is_caught(monkeypatch):
     async def no_turn(*_):
         return None
 
-    monkeypatch.setattr(actor.SessionActor, "_earlier", no_turn)
+    monkeypatch.setattr(inputs, "earlier", no_turn)
     assert catches("an input is taken once")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import count
 from random import Random
 from unittest.mock import patch
@@ -12,13 +12,13 @@ from unittest.mock import patch
 from greenroom import JournalError, Plugin, PluginError, Policy, Runtime, Subscriber
 from greenroom.actors import SessionView
 from greenroom.kernel.journal import JsonlJournal, check
-from tests.simulation import cast, promises, rest
+from tests.simulation import cast, guards, load_promises, promises, rest
 from tests.simulation.clients import Client
 from tests.simulation.machine import SlowDisk, Stuck, VirtualLoop
-from tests.simulation.record import Record
+from tests.simulation.provider import Provider
+from tests.simulation.record import EPOCH, Record
 
 ROOT = "/data/store"
-EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 
 FEATURES = (
     *("cancels", "crashes", "deletes", "when_busy", "timers", "options", "streams", "records"),
@@ -26,6 +26,7 @@ FEATURES = (
     *("archive", "closing", "forks", "imports", "incognito", "subscriber", "snapshots", "sleep"),
     *("bad disk", "full disk", "restarts", "deploys"),
     *("workflows", "durable tools", "schedules", "edits", "hosting", "actors"),
+    *("slots", "outages", "tenants", "quotas", "handoffs", "order", "guardrails"),
 )
 """Each seed has some of these. Leaving features out finds faults that a full mix would hide."""
 
@@ -33,19 +34,21 @@ FEATURES = (
 class World:
     """All that outlives a process."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, forced):
         self.random = random = Random(seed)
         share = random.choice([0.3, 0.5, 0.8])
-        self.features = [feature for feature in FEATURES if random.random() < share]
+        self.features = [each for each in FEATURES if random.random() < share or each in forced]
         self.record = Record()
         self.disk = SlowDisk(Random(random.random()))
         self.disk.on_write = self._written
         self.now = 0.0
         self.serial = count()
         self.unanswered = []
+        self.turns_at_once = random.choice([None, 1, 1, 2]) if "quotas" in self.features else None
 
     def _written(self, data):
         self.record.require(cast.SECRET.encode() not in data, "incognito writes nothing", data)
+        self.record.require(guards.MARK.encode() not in data, "what a hook removes is gone", data)
 
     def run(self):
         random = self.random
@@ -60,7 +63,7 @@ class World:
             if random.random() < 0.05:
                 self.disk.remove(f"{ROOT}/index.sqlite")
             self.now += random.choice([0.01, 1, 10])
-        self.record.broken += promises.broken(self.record, self.features)
+        self.record.broken += promises.broken(self.record, self.features, promises, load_promises)
 
 
 class Life(Plugin):
@@ -81,6 +84,7 @@ class Life(Plugin):
         self.waits, self.streams, self._lurking = [], [], []
         self.disk.latency = random.choice([0.0001, 0.001, 0.01])
         self.disk.on_power_loss = self.die
+        self.provider = Provider(self)
         sleepy = "sleep" in self.features
         checkpoint = random.choice([2000, 8000, 40_000])
         journal = JsonlJournal(
@@ -96,7 +100,8 @@ class Life(Plugin):
             journal,
             agents=cast.agents(self),
             plugins=[self],
-            hooks=cast.HOOKS if "hooks" in self.features else (),
+            hooks=cast.HOOKS * ("hooks" in self.features)
+            + guards.HOOKS * ("guardrails" in self.features),
             deps=self,
             workspace="/",
             max_active=random.choice([1, 2]) if sleepy else 100,
@@ -147,9 +152,9 @@ class Life(Plugin):
         if self._lurking and self.random.random() < 0.4:
             self._lurking.pop(0).set_result(None)
 
-    def word(self, secret=False):
+    def word(self, secret=False, tenant=None):
         """A text that no other has, or holds."""
-        return f"{cast.SECRET * secret}word{next(self.world.serial)}x"
+        return f"{cast.SECRET * secret}{tenant or ''}word{next(self.world.serial)}x"
 
     def wait_for(self, work, endless=False):
         (self.streams if endless else self.waits).append(self.loop.create_task(work))
@@ -219,6 +224,7 @@ class Life(Plugin):
         """Work under faults until a stop, a kill or a power cut, which may come at any step."""
         random = self.random
         self.loop.create_task(self._trouble_the_disk())
+        self.loop.create_task(self.provider.come_and_go())
         if random.random() < 0.5:
             self.disk.steps_left = random.randint(0, random.choice([40, 150, 400]))
         await asyncio.sleep(0)
@@ -238,8 +244,10 @@ class Life(Plugin):
         if not await self._starts():
             return
         trouble = self.loop.create_task(self._trouble_the_disk())
+        outages = self.loop.create_task(self.provider.come_and_go())
         await self._work()
         trouble.cancel()
+        outages.cancel()
         self._heal()
         await rest.come_to_rest(self)
         await self._stop()
@@ -279,9 +287,9 @@ def _surroundings(features):
         logging.disable(level)
 
 
-def simulate(seed):
-    """Run one seed. The world's `record.broken` lists the promises that were not kept."""
-    world = World(seed)
+def simulate(seed, forced=()):
+    """Run one seed, with the `forced` features too. `record.broken` lists the broken promises."""
+    world = World(seed, forced)
     with _surroundings(world.features):
         world.run()
     return world
