@@ -1,7 +1,8 @@
 """The process that `test_kill_loop.py` kills: it takes orders, and prints what it is told.
 
 Its arguments are a folder, a JSON object with each session's first order, and how many orders
-to place in each. A session whose name starts with "w" runs a workflow.
+to place in each. A session whose name starts with "w" runs a workflow, and one with "t" is a
+tenant's. The model has few slots.
 """
 
 import asyncio
@@ -13,8 +14,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from greenroom import Agent, OutcomeUnknown, QuestionNotFound, Run, Runtime, ToolCall, workflow
-from greenroom.actors import SessionView
+from greenroom import (
+    Agent,
+    OutcomeUnknown,
+    QuestionNotFound,
+    Quota,
+    Run,
+    Runtime,
+    ToolCall,
+    Usage,
+    workflow,
+)
+from greenroom.actors import Capacity, SessionView
 from greenroom.kernel.journal import JsonlJournal
 from greenroom.testing import FunctionModel
 
@@ -34,6 +45,9 @@ def charge(order: str) -> str:
 
 def answer(messages):
     last = messages[-1]
+    if messages[0].text.startswith("t"):
+        with open(Path(sys.argv[1]) / "requests", "a") as requests:
+            requests.write(f"{last.id}\n")
     return last.result.outcome if last.result else ToolCall("charge", {"order": last.text})
 
 
@@ -76,7 +90,8 @@ async def attend(session, turn, order):
 
 async def place_orders(runtime, name, numbers):
     is_workflow = name.startswith("w")
-    session = await runtime.sessions.get_or_create(name, agent=fulfil if is_workflow else None)
+    sessions = (runtime.tenant("acme") if name.startswith("t") else runtime).sessions
+    session = await sessions.get_or_create(name, agent=fulfil if is_workflow else None)
     for number in numbers:
         order = f"{name}:{number}"
         turn = await session.send(order, key=order)
@@ -90,9 +105,12 @@ async def place_orders(runtime, name, numbers):
 
 async def main(folder, first, count):
     journal = JsonlJournal(Path(folder) / "store", SessionView(), checkpoint_bytes=50_000)
-    agent = Agent(model=FunctionModel(answer), tools=[charge], context_messages=8)
+    model = FunctionModel(answer, usage=Usage(10))
+    model.capacity = Capacity(3)
+    agent = Agent(model=model, tools=[charge], context_messages=8)
     say("starting")
     async with Runtime(journal, agents=[agent, fulfil], max_active=4) as runtime:
+        await runtime.tenant("acme").set_quota(Quota(turns_at_once=3))
         orders = {name: range(n, n + int(count)) for name, n in json.loads(first).items()}
         await asyncio.gather(*(place_orders(runtime, *each) for each in orders.items()))
 

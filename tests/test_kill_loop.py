@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 
@@ -14,6 +15,7 @@ import pytest
 
 from greenroom import Runtime
 from greenroom.actors import SessionView
+from greenroom.actors.values.ids import ledger_id
 from greenroom.kernel.journal import check, replay
 
 CHILD = Path(__file__).with_name("kill_loop_child.py")
@@ -25,7 +27,7 @@ class Customer:
 
     def __init__(self, folder):
         self.folder = folder
-        self.last = {f"{kind}{number}": 0 for kind in "sw" for number in range(12)}
+        self.last = {f"{kind}{number}": 0 for number, kind in enumerate("stww" * 6)}
         self.told = defaultdict(dict)
 
     def run(self, orders, kill_after_lines=None, delay=0):
@@ -54,10 +56,29 @@ async def stored_turns(store, names):
     turns = defaultdict(lambda: defaultdict(list))
     async with Runtime(store, read_only=True) as runtime:
         for name in names:
-            async for event in replay(runtime.journal, name):
+            async for event in replay(runtime.journal, f"acme$$:{name}" if "t" in name else name):
                 if event.turn_id:
                     turns[event.turn_id][event.topic].append(event.data)
     return turns
+
+
+async def stored_charges(store):
+    async with Runtime(store, read_only=True) as runtime:
+        events = replay(runtime.journal, ledger_id("acme"))
+        return [event.data async for event in events if event.topic == "usage.charged"]
+
+
+def check_ledger(folder, turns):
+    """Each answer is charged; and a request is charged once, however often it was made."""
+    keys = [charge.key for charge in asyncio.run(stored_charges(folder / "store"))]
+    follows = Counter(key.rsplit("-", 2)[0] for key in keys)
+    assert set(follows.values()) == {1} and follows.keys() <= {
+        *(folder / "requests").read_text().split()
+    }
+    for turn in turns.values():
+        for before, message in pairwise(turn["message.added"]):
+            if turn["input.accepted"][0].text.startswith("t") and message.role == "assistant":
+                assert before.id in follows
 
 
 def check_workflow(order, output, told, last_parcels):
@@ -85,6 +106,7 @@ def test_no_acknowledged_input_is_lost_and_no_effect_happens_twice(tmp_path, kil
     orders = [(turn["input.accepted"][0].text, turn_id) for turn_id, turn in turns.items()]
     assert sorted(orders) == sorted(customer.told["accepted"].items())
 
+    check_ledger(tmp_path, turns)
     charges = Counter((tmp_path / "charges").read_text().split())
     assert set(charges.values()) == {1}
     steps = (tmp_path / "steps").read_text().splitlines()

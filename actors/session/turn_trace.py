@@ -39,7 +39,7 @@ class TurnTrace:
                 self._open(state, turn)  # it has no span if it was cancelled while it waited
                 self._end(_turn_ended(event.data))
         row = state.listing
-        self._waits_for_model = row.model_wait is not None
+        self._waits_for_model = row.admission is not None
         if state.turn and row.working and not row.held:
             self._open(state, state.turn)
         else:

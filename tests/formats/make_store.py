@@ -19,6 +19,7 @@ from greenroom import (
     Image,
     Model,
     Policy,
+    Quota,
     Runtime,
     Sampling,
     Todo,
@@ -28,7 +29,15 @@ from greenroom import (
     Usage,
     tool,
 )
-from greenroom.actors import ModelReply, ProviderBlock, Reasoning, SessionView, Text
+from greenroom.actors import (
+    Capacity,
+    ModelReply,
+    ModelUnavailable,
+    ProviderBlock,
+    Reasoning,
+    SessionView,
+    Text,
+)
 from greenroom.kernel.journal import repair
 from greenroom.migrate import migrate
 from greenroom.testing import crash
@@ -46,6 +55,9 @@ class Obedient(Model):
 
     name = "test:obedient"
 
+    def price(self, usage):
+        return usage.cost
+
     async def generate(self, request, stream):
         stream.usage(Usage(10, 5, 0.25, 4, 2))
         last = request.messages[-1]
@@ -55,13 +67,34 @@ class Obedient(Model):
         return ModelReply([ProviderBlock({"type": "server_tool_use"}), Text("ok")])
 
 
-def agents(hang):
+class Flaky(Obedient):
+    name = "test:flaky"
+
+    def __init__(self, away):
+        self.capacity, self._away = Capacity(1), away
+
+    async def generate(self, request, stream):
+        if self._away:
+            raise ModelUnavailable("HTTP 503", 200)
+        return await super().generate(request, stream)
+
+
+def agents(hang, away=False):
     draw = tool(name="draw")(lambda task: ToolOutput("drawn", [IMAGE], ["make"], ["a.png"]))
     pay = tool(name="pay", approval=True)(lambda task: "paid")
     helper = Agent(name="helper", model=Obedient(), tools=[hang])
     tools = [draw, pay, hang, helper]
     chat = Agent(model=Obedient(), tools=tools, approval_timeout=150 * 365 * 86400)
-    return [chat, *runs.AGENTS]
+    triage = Agent(name="triage", model=Obedient(), handoffs=[helper])
+    return [chat, triage, Agent(name="flaky", model=Flaky(away)), *runs.AGENTS]
+
+
+async def serve_tenants(runtime):
+    acme = runtime.tenant("acme")
+    await acme.set_quota(Quota(turns_at_once=2, cost=50.0, tokens=10**6, per="ever"))
+    await say(await acme.sessions.create("ticket", agent="triage"), "!transfer_to_helper")
+    await say(await runtime.tenant("globex").sessions.create("ticket"))
+    await runtime.tenant("globex").sessions.delete("ticket")
 
 
 async def first_run(runtime, hang):
@@ -114,6 +147,7 @@ async def second_run(runtime, hang):
     waiting = await sessions.create("waiting")
     await waiting.send("some day", at=FAR_OFF)
     await until(await waiting.send("!pay"), "approval.requested")
+    await until(await (await sessions.create("outage", agent="flaky")).send("go"), "turn.paused")
     killed = await sessions.create("killed")
     await killed.send("!hang")
     await hang.reached()
@@ -126,11 +160,12 @@ async def main(target):
     with tempfile.TemporaryDirectory() as folder:
         async with Runtime(folder, agents=agents(hang), **settings) as runtime:
             await runs.write(runtime, hang)
+            await serve_tenants(runtime)
             await first_run(runtime, hang)
         (path,) = Path(folder, "sessions").rglob("mended*.jsonl")
         path.write_bytes(path.read_bytes().replace(b"turn.started", b"turn.smashed"))
         repair(folder, SessionView())
-        async with Runtime(folder, agents=agents(hang), **settings) as runtime:
+        async with Runtime(folder, agents=agents(hang, away=True), **settings) as runtime:
             await second_run(runtime, hang)
             shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*-shm", "reserve"))
     with tempfile.TemporaryDirectory() as folder, PostgresServer() as server:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from greenroom import Runtime, SessionNotFound, Usage
+from greenroom import Quota, Runtime, SessionNotFound, Usage
 from greenroom.actors import SessionView, events
 from greenroom.bus.event import VERSION_1_TOPICS
 from greenroom.kernel.journal import check, replay
@@ -127,3 +127,16 @@ async def test_a_suspended_workflow_replays_and_a_saved_history_carries_on(store
         await claim.wait_idle()
         assert (await texts(claim))[-1] == "A-17 7 200 True thanks"
         assert (await say(counting)).text == "[0, 1]"
+
+
+@pytest.mark.parametrize("version", ["v2"])
+async def test_ledgers_a_handoff_and_a_held_turn_carry_on(store):
+    async with Runtime(store, agents=agents(Gate("hang"))) as runtime:
+        acme, held = runtime.tenant("acme"), await runtime.sessions.get("outage")
+        assert await acme.quota() == Quota(turns_at_once=2, cost=50.0, tokens=10**6, per="ever")
+        ticket = await acme.sessions.get("ticket")
+        assert ((await ticket.info()).agent, (await say(ticket)).text) == ("helper", "ok")
+        assert await acme.usage() == Usage(30, 15, 0.75, 12, 6)
+        assert (await runtime.tenant("globex").usage()).cost == 0.25
+        await held.wait_idle()
+        assert await texts(held) == ["go", "ok"]

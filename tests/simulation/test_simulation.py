@@ -13,23 +13,27 @@ import pytest
 from greenroom.actors import events
 from greenroom.actors.rules.record import CountChild
 from greenroom.actors.session import inputs, run_log, tool_call
+from greenroom.actors.session.admission import Admission
+from greenroom.actors.session.billing import Billing
 from greenroom.actors.session.keyed_state import KeyedState
+from greenroom.actors.session.order import CallOrder
 from greenroom.actors.session.outbox import Outbox
+from greenroom.actors.session.step import StepJob
 from greenroom.kernel.journal.jsonl import log
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
 from tests.simulation.world import simulate
 
 
-def broken(seeds):
+def broken(seeds, forced=()):
     for seed in seeds:
-        for promise in simulate(seed).record.broken:
+        for promise in simulate(seed, forced).record.broken:
             yield f"seed {seed}: {promise}"
 
 
 def test_every_promise_is_kept_in_runs_that_reach_every_kind_of_event_and_outcome():
     missing = {*events.STORED, "ok", "error", "denied", "never_ran", "cancelled", "unknown"}
     for seed in range(1000):
-        if seed >= 200 and not missing:  # any change of timing moves a rare event to other seeds
+        if seed >= 100 and not missing:  # any change of timing moves a rare event to other seeds
             break
         record = simulate(seed).record
         assert record.broken == [], f"see: python -m tests.simulation --seed {seed}"
@@ -39,9 +43,15 @@ def test_every_promise_is_kept_in_runs_that_reach_every_kind_of_event_and_outcom
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(200, 1000, 200))
+@pytest.mark.parametrize("first", range(100, 1100, 200))
 def test_every_promise_is_kept_for_hundreds_of_seeds_more(first):
     assert list(broken(range(first, first + 200))) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("faults", [("restarts", "cancels"), ("bad disk", "deletes", "crashes")])
+def test_every_promise_is_kept_while_tenants_wait_for_a_model(faults):
+    assert list(broken(range(150), ("slots", "outages", "quotas", "guardrails", *faults))) == []
 
 
 def test_no_fault_leaves_memory_that_cannot_be_collected():
@@ -68,8 +78,8 @@ def test_a_seed_tells_the_same_story_in_any_process():
     assert told.stdout.splitlines()[1:] == list(simulate(seed).record.trace())
 
 
-def catches(*promises):
-    return any(promise in found for found in broken(range(300)) for promise in promises)
+def catches(*promises, forced=()):
+    return any(promise in found for found in broken(range(300), forced) for promise in promises)
 
 
 def test_a_commit_without_its_sync_is_caught(monkeypatch):
@@ -151,3 +161,26 @@ def test_a_keyed_actor_that_does_not_wait_for_its_sync_is_caught(monkeypatch):
     save = KeyedState.save
     monkeypatch.setattr(KeyedState, "save", save_later)
     assert catches("a keyed actor keeps what it answered")
+
+
+async def at_once(*_):
+    pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "owner, safeguard, without, promise, forced",
+    [
+        (Admission, "withdraw", lambda *_: None, "unfinished turns go on", "slots deletes sleep"),
+        (Admission, "_claim_room", lambda *_: None, "its turns at once", "quotas"),
+        (Billing, "may_be_charged", lambda *_: False, "is charged once", "tenants restarts"),
+        (Billing, "_store", at_once, "is charged before", "tenants"),
+        (CallOrder, "wait", at_once, "one order key", "order"),
+        (StepJob, "_show", StepJob.show, "what a hook removes", "guardrails"),
+    ],
+)
+def test_the_lack_of_a_safeguard_of_turns_or_tenants_is_caught(
+    monkeypatch, owner, safeguard, without, promise, forced
+):
+    monkeypatch.setattr(owner, safeguard, without)
+    assert catches(promise, forced=forced.split())

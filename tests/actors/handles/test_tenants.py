@@ -328,6 +328,29 @@ async def test_sub_agents_and_turns_that_wait_for_a_person_take_no_room(host):
     assert (await say(await acme.sessions.create())).status == "completed"
 
 
+async def test_a_turn_whose_calls_stand_behind_an_approval_takes_no_room(host):
+    @tool(order="path", approval=lambda call, context: call.arguments["text"] == "first")
+    async def write(path: str, text: str) -> None: ...
+
+    calls = [ToolCall("write", {"path": "a", "text": text}) for text in ("first", "second")]
+    acme, _ = await tenants(host, Agent(model=Script(calls), tools=[write]))
+    await acme.set_quota(Quota(turns_at_once=1))
+    await until(await (await acme.sessions.create()).send("go"), "approval.requested")
+    assert (await say(await acme.sessions.create())).status == "completed"
+
+
+async def test_a_turn_whose_agent_is_gone_takes_no_room(host):
+    chat, old = Agent(model=Script()), Agent(name="old", model=Script(gate := Gate()))
+    acme, _ = await tenants(host, chat, old)
+    await acme.set_quota(Quota(turns_at_once=1))
+    await (await acme.sessions.create("a", agent="old")).send("go")
+    await gate.reached()
+    await host.stop()
+    acme, _ = await tenants(host, chat)
+    await (await acme.sessions.get("a")).rename("awake")
+    assert (await say(await acme.sessions.create())).status == "completed"
+
+
 @pytest.mark.parametrize(
     "limits",
     [

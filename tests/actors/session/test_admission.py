@@ -231,3 +231,79 @@ async def test_silence_is_an_outage_only_from_a_server_that_has_answered(host):
 async def over_http_again(host, server):
     host.store = host.store.with_name("another")
     return await over_http(host, server)
+
+
+async def test_an_outage_does_not_wake_the_backlog_while_requests_are_retried(host):
+    async with FakeOpenAI(default=Fail(503)) as server:
+        plugin = OpenAI(base_url=server.url, retry_delay=0.05, max_concurrent=2)
+        runtime = await host.start(Agent(model="openai:m"), plugins=[plugin], max_active=2)
+        sessions = [await runtime.sessions.create() for _ in range(20)]
+        turns = await asyncio.gather(*(each.send(each.id) for each in sessions))
+        await eventually(lambda: len(server.requests) >= 4)
+        assert len({str(request["messages"]) for request in server.requests[:4]}) == 2
+        await eventually(lambda: runtime.awake <= 2)
+        server.default = "back"
+        assert await statuses(turns) == {"completed"}
+        await host.stop()
+
+
+async def test_started_turns_that_always_fail_do_not_take_every_probe(host):
+    failed = set()
+
+    def answer(messages):
+        if messages[-1].result:
+            failed.add(messages[0].text)
+            raise ModelUnavailable("HTTP 500")
+        return "ok" if messages[0].text == "healthy" else ToolCall("gate")
+
+    gate, model = Gate(), limited(FunctionModel(answer), 8)
+    runtime = await host.start(Agent(model=model, tools=[gate]))
+    await send_to_new(runtime, *"abcdef")
+    await eventually(lambda: gate.runs == 6)
+    gate.open()
+    await eventually(lambda: len(failed) == 6)
+    assert await statuses(await send_to_new(runtime, "healthy")) == {"completed"}
+
+
+async def test_a_step_that_fails_again_after_another_was_answered_is_no_outage():
+    capacity, place = Capacity(2), Place(None, "s", False)
+    await (first := capacities.Slot(capacity, place)).acquire()
+    await (other := capacities.Slot(capacity, place)).acquire()
+    capacity.failed(first, "HTTP 500", 0)
+    first.release()
+    other.release()
+    await other.acquire()
+    capacity.answered(other)
+    await (again := capacities.Slot(capacity, place, first.failed_at)).acquire()
+    assert capacity.failed(again, "HTTP 500", 0) and capacity.problem is None
+
+
+async def test_a_probe_that_is_cancelled_is_followed_by_the_next(host, monkeypatch):
+    monkeypatch.setattr(capacities, "_PROBE_PATIENCE", 3600)
+    model = limited(Script(ModelUnavailable("HTTP 503"), probe := Gate()))
+    runtime = await host.start(Agent(model=model))
+    [first] = await send_to_new(runtime, "a")
+    await probe.reached()
+    turns = await send_to_new(runtime, "b")
+    await first.cancel()
+    assert await statuses(turns) == {"completed"}
+
+
+def test_an_outage_does_not_outlive_its_event_loop():
+    capacity = Capacity(1)
+
+    async def fail():
+        slot = capacities.Slot(capacity, Place(None, "s", False))
+        await asyncio.wait_for(slot.acquire(), 20)
+        assert capacity.failed(slot, "HTTP 503", 60)
+        slot.release()
+
+    asyncio.run(fail())
+    asyncio.run(fail())
+
+
+async def test_a_full_queue_does_not_refuse_steering_which_adds_no_turn(host):
+    runtime = await host.start(Agent(model=limited(Script(Gate()), max_waiting=1)))
+    running, _ = await send_to_new(runtime, "a", "b")
+    steered = await (await runtime.sessions.get("a")).send("also", when_busy="steer")
+    assert steered.id == running.id

@@ -2,8 +2,18 @@
 
 import pytest
 
-from greenroom import AgentNotFound, Deny, Hook, InvalidArgument, Rewrite, ToolCall, tool, workflow
-from tests.scripting import Gate, outcomes, say, stored, waiting
+from greenroom import (
+    AgentNotFound,
+    Deny,
+    Hook,
+    InvalidArgument,
+    Rewrite,
+    Run,
+    ToolCall,
+    tool,
+    workflow,
+)
+from tests.scripting import Gate, outcomes, say, stored, until, waiting
 
 
 def refunds(**options):
@@ -119,3 +129,23 @@ async def test_a_tool_with_only_a_schema_has_the_edit_checked_against_that(host)
     await session.approve(approvals[0].call_id, always=True, arguments={"to": "a"})
     await session.wait_idle(20)
     assert [e.arguments for e in await stored(host.runtime, "tool.started")] == [{"to": "a"}, {}]
+
+
+async def test_the_replay_that_checks_an_edit_gives_a_durable_tool_its_own_key(host):
+    keys = []
+
+    @tool(approval=True)
+    async def pay(cents: int) -> int:
+        return cents
+
+    @tool
+    async def errand(run: Run) -> int:
+        keys.append(run.key)
+        await run.step(str, run.key)
+        return await run.call(pay, cents=5)
+
+    session = await host.session(ToolCall("errand"), tools=[errand])
+    asked = await until(turn := await session.send("go"), "approval.requested")
+    await session.approve(asked.data.call_id, arguments={"cents": 3})
+    await turn.result(20)
+    assert len(keys) > 1 and len(set(keys)) == 1

@@ -7,8 +7,17 @@ from random import Random
 
 import pytest
 
-from greenroom import ContextOverflow, JournalError, Model, SessionDamaged, SessionNotFound, Usage
-from greenroom.actors import ModelReply, SessionView, Text
+from greenroom import (
+    Agent,
+    ContextOverflow,
+    Hook,
+    JournalError,
+    Model,
+    SessionDamaged,
+    SessionNotFound,
+    Usage,
+)
+from greenroom.actors import Capacity, ModelReply, SessionView, Text
 from greenroom.actors.session.settings import Settings
 from greenroom.kernel.journal import JsonlJournal
 from greenroom.kernel.journal.jsonl.checkpoint import Checkpointer
@@ -208,3 +217,37 @@ async def test_a_session_takes_input_again_as_soon_as_its_file_is_mended(host):
     kept.rename(path)
     await say(session, "two")
     assert await texts(session) == ["one", "done", "two", "done"]
+
+
+async def test_a_step_whose_admission_is_not_stored_is_asked_and_charged_once(host, disk):
+    model = Script(first := Gate(), second := Gate(), usage=Usage(10))
+    model.capacity = Capacity(1)
+    runtime = await host.start(Agent(model=model))
+    other = await runtime.sessions.create()
+    await other.send("go")
+    await first.reached()
+    session = await runtime.tenant("acme").sessions.create()
+    turn = await session.send("go")
+    disk.failure_rate = 1
+    first.open()
+    with pytest.raises(JournalError):
+        await session.rename("never stored")
+    disk.failure_rate = 0
+    await second.reached()
+    second.open()
+    assert (await turn.result(20)).text == "opened"
+    assert (await runtime.tenant("acme").usage()).total_tokens == 10
+
+
+async def test_a_result_that_an_unstored_cancel_found_in_its_hook_is_not_unknown(host, disk):
+    gate, hook = Gate().open(), Gate()
+    hooks = [Hook("on_result", hook.run)]
+    session = await host.session(gate.call, tools=[gate], runtime={"hooks": hooks})
+    turn = await session.send("go")
+    await hook.reached()
+    disk.failure_rate = 1
+    with pytest.raises(JournalError):
+        await session.cancel()
+    disk.failure_rate = 0
+    await turn.result(20)
+    assert "The tool did run" in (await texts(session))[2]

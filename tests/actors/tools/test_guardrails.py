@@ -15,6 +15,8 @@ from greenroom import (
     InputDenied,
     InvalidArgument,
     KeyConflict,
+    Limits,
+    MailboxFull,
     Rewrite,
     Run,
     ToolCall,
@@ -273,3 +275,63 @@ def test_a_rewrite_has_one_replacement_under_two_names():
     assert Rewrite({}).arguments == {} and Rewrite("").subject == ""
     with pytest.raises(InvalidArgument):
         Rewrite("one", "another")
+
+
+async def test_a_stop_waits_for_a_result_that_is_in_its_hook(host):
+    reached = asyncio.Event()
+
+    async def slow(result, context):
+        reached.set()
+        while host.runtime._settings.working:
+            await asyncio.sleep(0.005)
+        await asyncio.sleep(0.02)
+
+    settings = {**hooks("on_result", slow), "drain_seconds": 0.6}
+    session = await host.session(ToolCall("look_up"), tools=[look_up], runtime=settings)
+    await session.send("go")
+    await reached.wait()
+    session = await host.restart()
+    await session.wait_idle()
+    assert await outcomes(session) == ["ok"]
+
+
+async def test_inputs_that_wait_for_on_input_have_the_mailbox_s_bound(host):
+    gate = Gate()
+
+    async def slow(text, context):
+        await gate.run(None, None)
+
+    settings = {**hooks("on_input", slow), "limits": Limits(mailbox=1)}
+    session = await host.session(runtime=settings)
+    first = asyncio.create_task(session.send("one"))
+    await gate.reached()
+    with pytest.raises(MailboxFull):
+        await asyncio.wait_for(session.send("two"), 5)
+    gate.open()
+    assert (await (await first).result(20)).status == "completed"
+
+
+async def test_what_a_workflow_says_comes_as_a_delta_once_it_has_passed(host):
+    @workflow
+    async def chatty(run: Run, text: str) -> str:
+        run.say(f"Checking {SECRET}.")
+        await run.sleep(0)
+        return "Done."
+
+    session = await (await host.start(chatty, **hooks("on_output", mask))).sessions.create()
+    _, seen, _ = await seen_and_stored(host, say(session))
+    assert [e.data.text for e in seen if e.topic == "turn.delta"] == ["Checking ****.", "Done."]
+
+
+async def test_large_queued_and_steering_inputs_are_screened_once_and_outlast_a_restart(host):
+    session = await host.session(gate := Gate(), runtime=hooks("on_input", mask))
+    await session.send("go")
+    await gate.reached()
+    await session.send(f"and {SECRET}", when_busy="steer")
+    for number in range(3):
+        await session.send(f"{number} {SECRET} {'x' * 300_000}")
+    session = await host.restart()
+    await session.wait_idle()
+    said = [message.text[:8] for message in await session.messages() if message.role == "user"]
+    assert said == ["go", "and ****", "0 **** x", "1 **** x", "2 **** x"]
+    assert SECRET.encode() not in stored_bytes(host.store)
