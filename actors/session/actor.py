@@ -320,11 +320,6 @@ class SessionActor(VirtualActor):
             return False
         return not state.listing.admission and self._agents.find(state.agent) is not None
 
-    def charge_unfinished(self) -> None:
-        """Charge the tenant for the requests that a stop is about to cut off."""
-        for job in self._jobs.steps():
-            job.requester.charge_unfinished()
-
     def busy(self, tools_only: bool) -> bool:
         return self.outbox.pending > 0 or self._jobs.busy(tools_only)
 

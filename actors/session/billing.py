@@ -6,6 +6,7 @@ is stored, so whoever sees a turn's result also finds its cost, and a delete can
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -26,6 +27,7 @@ from ..values.errors import QuotaExceeded
 from ..values.quotas import Charge, Ledger, Quota
 from .agents import AgentRegistry
 from .mail import Inspect, Mail
+from .meter import Meter
 from .settings import Settings
 
 log = Log("greenroom.session")
@@ -67,6 +69,8 @@ class Billing:
         self._settings = settings
         self._charging: set[asyncio.Task[None]] = set()
         self._last_fault = AT_ONCE
+        self.uncharged: dict[Meter, Callable[[Meter], object]] = {}
+        """The requests in flight, each with the function that charges it."""
 
     async def quota(self, tenant: str) -> Quota:
         return await self._read(tenant, Inspect(quota_of))
@@ -116,7 +120,10 @@ class Billing:
                 return
 
     async def settle(self, seconds: float) -> None:
-        """Wait for the charges that are on their way, and give up on those that take longer."""
+        """Charge the requests that a stop is about to cut off, and wait a while for all charges."""
+        while self.uncharged:
+            meter, charge = self.uncharged.popitem()
+            charge(meter)
         if self._charging:
             _, late = await asyncio.wait(self._charging, timeout=seconds)
             for task in late:

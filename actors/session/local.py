@@ -166,7 +166,6 @@ class LocalSessions:
         actors = list(self._running())
         for actor in actors:
             if actor.has_turn_to_pause:
-                actor.charge_unfinished()
                 actor.actor_inbox.post(turns.Pause(), urgent=True)
         if self._services:
             await self._services.billing.settle(_LAST_APPENDS_SECONDS)

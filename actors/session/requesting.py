@@ -29,7 +29,6 @@ class Requester:
         self._home = slot and slot.capacity
         self._tenant = job.state.listing.tenant
         self._usage_at_start = job.turn.usage.total_tokens if job.turn else 0
-        self._uncharged: set[Meter] = set()
         self._charges = 0
         self._hold: tuple[Model, ModelUnavailable, Slot] | None = None
 
@@ -44,9 +43,10 @@ class Requester:
 
     async def generate(self, model: Model, request: ModelRequest, meter: Meter) -> ModelReply:
         """Raises `TurnFailed` if the tenant's quota does not allow the request."""
+        uncharged = self._job.services.billing.uncharged
         if self._tenant:
             await self._check_quota(self._tenant, model)
-            self._uncharged.add(meter)
+            uncharged[meter] = self._charge
         try:
             if model.capacity:
                 reply = await self._in_slot(model, model.capacity, request, meter)
@@ -56,7 +56,8 @@ class Requester:
             meter.answered = True
             return reply
         finally:
-            if self._tenant and (charged := self._charge(meter)) and not _is_cancelled():
+            is_due = uncharged.pop(meter, None)  # unless a stop has charged it
+            if is_due and (charged := self._charge(meter)) and not _is_cancelled():
                 await charged
 
     # The model's capacity
@@ -117,15 +118,8 @@ class Requester:
             raise TurnFailed(str(error), "budget") from None
         services.admission.set_room(tenant, quota.turns_at_once)
 
-    def charge_unfinished(self) -> None:
-        for meter in [*self._uncharged]:
-            self._charge(meter)
-
     def _charge(self, meter: Meter) -> asyncio.Future[None] | None:
         """A request that is made again, since a crash hid its answer, has the key of the first."""
-        if meter not in self._uncharged:
-            return None
-        self._uncharged.remove(meter)
         if not (self._tenant and meter.model and (usage := meter.spent() + meter.retried)):
             return None
         job, turn = self._job, self._job.turn

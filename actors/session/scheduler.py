@@ -248,11 +248,9 @@ class Scheduler:
         self.stopped = True
         if self.trace:
             self.trace.stop()
-        for job in self.steps():
-            job.requester.release_slot()
-
-    def steps(self) -> list[StepJob]:
-        return [job for job in self._running.values() if isinstance(job, StepJob)]
+        for job in self._running.values():
+            if isinstance(job, StepJob):
+                job.requester.release_slot()
 
     def holds(self, report: "_Report") -> bool:
         return not self.stopped and self._held.get(report.job.key) is report

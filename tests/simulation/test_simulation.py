@@ -18,6 +18,7 @@ from greenroom.actors.session.billing import Billing
 from greenroom.actors.session.keyed_state import KeyedState
 from greenroom.actors.session.order import CallOrder
 from greenroom.actors.session.outbox import Outbox
+from greenroom.actors.session.requesting import Requester
 from greenroom.actors.session.step import StepJob
 from greenroom.kernel.journal.jsonl import log
 from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
@@ -171,7 +172,7 @@ async def at_once(*_):
 @pytest.mark.parametrize(
     "owner, safeguard, without, promise, forced",
     [
-        (Admission, "withdraw", lambda *_: None, "unfinished turns go on", "slots deletes sleep"),
+        (Requester, "release_slot", lambda *_: None, "unfinished turns", "slots guardrails"),
         (Admission, "_claim_room", lambda *_: None, "its turns at once", "quotas"),
         (Billing, "may_be_charged", lambda *_: False, "is charged once", "tenants restarts"),
         (Billing, "_store", at_once, "is charged before", "tenants"),

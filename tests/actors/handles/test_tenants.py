@@ -11,6 +11,7 @@ from greenroom import (
     Context,
     Hook,
     InvalidArgument,
+    Model,
     Price,
     Quota,
     QuotaExceeded,
@@ -237,6 +238,27 @@ async def test_a_request_that_is_cut_off_is_charged(host, how):
         await (session.cancel() if how == "cancel" else acme.sessions.delete("s"))
     await host.start(Agent(model=model), resume=False)
     assert await host.runtime.tenant("acme").usage() == EACH
+
+
+async def test_a_compaction_that_a_stop_cuts_off_is_charged(host):
+    gate = Gate()
+
+    class Summariser(Model):
+        name = "test:summariser"
+
+        async def generate(self, request, stream):
+            stream.usage(EACH)
+            await gate.run(None, None)
+
+    acme, _ = await tenants(host, Agent(model=Summariser()))
+    session = await acme.sessions.create()
+    await session.add_message("user", "hello")
+    compacting = asyncio.gather(session.compact(), return_exceptions=True)
+    await gate.reached()
+    await host.stop()
+    await compacting
+    acme, _ = await tenants(host)
+    assert await acme.usage() == EACH
 
 
 async def test_a_ledger_cannot_be_reached_as_a_session(host):
