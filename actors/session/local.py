@@ -71,6 +71,7 @@ class LocalSessions:
     def open(self, services: JobServices) -> None:
         """Take commands. Jobs wait for `begin_work`, so that the plugins can start first."""
         self._services, self._settings.accepting = services, True
+        services.billing.expect_repeats()
 
     def begin_work(self, resume: bool) -> None:
         self._settings.working = True
@@ -165,7 +166,6 @@ class LocalSessions:
         actors = list(self._running())
         for actor in actors:
             if actor.has_turn_to_pause:
-                actor.charge_unfinished()
                 actor.actor_inbox.post(turns.Pause(), urgent=True)
         if self._services:
             await self._services.billing.settle(_LAST_APPENDS_SECONDS)

@@ -29,9 +29,8 @@ class Requester:
         self._home = slot and slot.capacity
         self._tenant = job.state.listing.tenant
         self._usage_at_start = job.turn.usage.total_tokens if job.turn else 0
-        self._uncharged: set[Meter] = set()
         self._charges = 0
-        self._hold: tuple[Model, ModelUnavailable] | None = None
+        self._hold: tuple[Model, ModelUnavailable, Slot] | None = None
 
     def release_slot(self) -> None:
         if self._slot:
@@ -44,9 +43,10 @@ class Requester:
 
     async def generate(self, model: Model, request: ModelRequest, meter: Meter) -> ModelReply:
         """Raises `TurnFailed` if the tenant's quota does not allow the request."""
+        uncharged = self._job.services.billing.uncharged
         if self._tenant:
             await self._check_quota(self._tenant, model)
-            self._uncharged.add(meter)
+            uncharged[meter] = self._charge
         try:
             if model.capacity:
                 reply = await self._in_slot(model, model.capacity, request, meter)
@@ -56,7 +56,8 @@ class Requester:
             meter.answered = True
             return reply
         finally:
-            if self._tenant and (charged := self._charge(meter)) and not _is_cancelled():
+            is_due = uncharged.pop(meter, None)  # unless a stop has charged it
+            if is_due and (charged := self._charge(meter)) and not _is_cancelled():
                 await charged
 
     # The model's capacity
@@ -79,10 +80,12 @@ class Requester:
         except ModelUnavailable as error:
             holds = capacity.failed(slot, str(error), error.retry_after)
             if self._home and holds and self._seconds_held() < capacity.outage_seconds:
-                self._hold = model, error
+                self._hold = model, error, slot
             raise
         except ModelError:
-            if capacity.problem:  # it refuses for another reason, which no turn should wait to hear
+            # It refuses for another reason, which no turn should wait to hear. But a request that
+            # cannot be held fails in this way in an outage too.
+            if capacity.problem and self._home:
                 capacity.answered(slot)
             raise
         finally:
@@ -91,13 +94,13 @@ class Requester:
 
     def hold_for(self, failure: BaseException) -> TurnPaused | None:
         """If the turn is to be held for this failure of its step, queue it again and say why."""
-        if not (self._hold and self._home and self._hold[1] is failure):
+        if not (self._hold and self._home and self._hold[1] is failure) or _is_cancelled():
             return None
-        (model, error), services = self._hold, self._job.services
+        (model, error, failed), services = self._hold, self._job.services
         # It waits a while by itself too, in case only its own request is what fails.
         longest = min(1 + self._seconds_held() / 4, _LONGEST_OWN_WAIT)
         pause = error.retry_after + backoff(1, longest, longest, services.settings.random)
-        services.admission.join(self._job.state, self._home, pause)
+        services.admission.join(self._job.state, self._home, pause, failed.failed_at)
         return TurnPaused("model", model.name, well_formed(str(error)))
 
     def _seconds_held(self) -> float:
@@ -115,15 +118,8 @@ class Requester:
             raise TurnFailed(str(error), "budget") from None
         services.admission.set_room(tenant, quota.turns_at_once)
 
-    def charge_unfinished(self) -> None:
-        for meter in [*self._uncharged]:
-            self._charge(meter)
-
     def _charge(self, meter: Meter) -> asyncio.Future[None] | None:
         """A request that is made again, since a crash hid its answer, has the key of the first."""
-        if meter not in self._uncharged:
-            return None
-        self._uncharged.remove(meter)
         if not (self._tenant and meter.model and (usage := meter.spent() + meter.retried)):
             return None
         job, turn = self._job, self._job.turn
@@ -133,7 +129,8 @@ class Requester:
         else:
             key = job.new_key()
         charge = Charge(key, meter.model.name, usage, short_hash(job.state.listing.root))
-        return job.services.billing.charge(self._tenant, charge, bool(turn and turn.recovered))
+        billing = job.services.billing
+        return billing.charge(self._tenant, charge, bool(turn and billing.may_be_charged(turn)))
 
 
 def _is_cancelled() -> bool:

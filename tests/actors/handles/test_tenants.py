@@ -11,6 +11,7 @@ from greenroom import (
     Context,
     Hook,
     InvalidArgument,
+    Model,
     Price,
     Quota,
     QuotaExceeded,
@@ -239,6 +240,27 @@ async def test_a_request_that_is_cut_off_is_charged(host, how):
     assert await host.runtime.tenant("acme").usage() == EACH
 
 
+async def test_a_compaction_that_a_stop_cuts_off_is_charged(host):
+    gate = Gate()
+
+    class Summariser(Model):
+        name = "test:summariser"
+
+        async def generate(self, request, stream):
+            stream.usage(EACH)
+            await gate.run(None, None)
+
+    acme, _ = await tenants(host, Agent(model=Summariser()))
+    session = await acme.sessions.create()
+    await session.add_message("user", "hello")
+    compacting = asyncio.gather(session.compact(), return_exceptions=True)
+    await gate.reached()
+    await host.stop()
+    await compacting
+    acme, _ = await tenants(host)
+    assert await acme.usage() == EACH
+
+
 async def test_a_ledger_cannot_be_reached_as_a_session(host):
     acme, _ = await tenants(host)
     await say(await acme.sessions.create())
@@ -325,6 +347,29 @@ async def test_sub_agents_and_turns_that_wait_for_a_person_take_no_room(host):
     acme, _ = await tenants(host, agent)
     await acme.set_quota(Quota(turns_at_once=1))
     await until(await (await acme.sessions.create()).send("go"), "approval.requested")
+    assert (await say(await acme.sessions.create())).status == "completed"
+
+
+async def test_a_turn_whose_calls_stand_behind_an_approval_takes_no_room(host):
+    @tool(order="path", approval=lambda call, context: call.arguments["text"] == "first")
+    async def write(path: str, text: str) -> None: ...
+
+    calls = [ToolCall("write", {"path": "a", "text": text}) for text in ("first", "second")]
+    acme, _ = await tenants(host, Agent(model=Script(calls), tools=[write]))
+    await acme.set_quota(Quota(turns_at_once=1))
+    await until(await (await acme.sessions.create()).send("go"), "approval.requested")
+    assert (await say(await acme.sessions.create())).status == "completed"
+
+
+async def test_a_turn_whose_agent_is_gone_takes_no_room(host):
+    chat, old = Agent(model=Script()), Agent(name="old", model=Script(gate := Gate()))
+    acme, _ = await tenants(host, chat, old)
+    await acme.set_quota(Quota(turns_at_once=1))
+    await (await acme.sessions.create("a", agent="old")).send("go")
+    await gate.reached()
+    await host.stop()
+    acme, _ = await tenants(host, chat)
+    await (await acme.sessions.get("a")).rename("awake")
     assert (await say(await acme.sessions.create())).status == "completed"
 
 
