@@ -64,7 +64,7 @@ from .values.messages import (
     Usage,
     estimate_tokens,
 )
-from .values.options import Budget, Sampling, TurnOptions
+from .values.options import Budget, ClientTool, Sampling, TurnOptions
 from .values.quotas import Quota
 from .values.records import (
     Approval,
@@ -93,6 +93,7 @@ __all__ = [
     "Budget",
     "CallDenied",
     "Capacity",
+    "ClientTool",
     "Closing",
     "Compaction",
     "Context",

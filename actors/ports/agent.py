@@ -16,10 +16,10 @@ from greenroom.bus import InvalidArgument
 from ..values.events import HistorySaved, InputAccepted
 from ..values.history import SavedHistory
 from ..values.messages import Message, Part
-from ..values.options import Budget, Sampling, TurnOptions
+from ..values.options import Budget, ClientTool, Sampling, TurnOptions
 from .model import Model, ModelReply, ModelRequest, ToolSpec
 from .runs import RunLog
-from .tools import Context, takes
+from .tools import Context, Tool, takes
 
 
 class Agent(Struct, frozen=True, kw_only=True, eq=False):
@@ -157,6 +157,7 @@ class Loop(ABC):
 
     has_own_tools = False
     """Whether its runs call tools that the agent does not list."""
+    takes_client_tools = False
     waits_for_model = False
     """Whether each step is a request to `step.model()`, and safe to run again from its start.
 
@@ -174,6 +175,10 @@ class Loop(ABC):
     def check(self, agent: Agent, input: InputAccepted, busy: bool) -> None:
         """Raise `InvalidArgument` for an input whose options or steering it would not honour."""
         return
+
+    def client_tool(self, given: ClientTool) -> Tool:
+        """With `takes_client_tools`: the tool that stands for one of a turn's `client_tools`."""
+        raise NotImplementedError
 
     def sub_agents(self) -> Iterable[Agent]:
         """The agents that its runs may call, which the runtime then has too."""

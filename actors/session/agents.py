@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.bus import InvalidArgument, Log, failure_fields
-from greenroom.kernel import Limits, PluginError, Registry
+from greenroom.kernel import LimitExceeded, Limits, PluginError, Registry
 
 from ..ports.agent import Agent, Loop
 from ..ports.model import Model, Provider
@@ -20,12 +20,13 @@ from ..tools.methods import MethodTool, actor_tools
 from ..values import ids
 from ..values.errors import AgentNotFound
 from ..values.messages import Price, Usage
-from ..values.options import TurnOptions
+from ..values.options import ClientTool, TurnOptions
 from ..values.types import codec_for
 
 log = Log("greenroom.session")
 
 _MODELS_REMEMBERED = 1024
+_MOST_CLIENT_TOOLS = 128
 
 
 class BoundAgent(Struct, frozen=True):
@@ -43,18 +44,40 @@ class BoundAgent(Struct, frozen=True):
         found = {each.name: each for toolset in self.toolsets for each in toolset.tools()}
         return found | self.fixed_tools
 
+    def tools_with(self, options: TurnOptions) -> dict[str, Tool]:
+        """The tools of a turn. A client's tool never takes the place of the agent's."""
+        if not (options.client_tools and self.loop.takes_client_tools):
+            return self.tools()
+        theirs = {each.name: self.loop.client_tool(each) for each in options.client_tools}
+        return theirs | self.tools()
+
     def check(self, options: TurnOptions) -> None:
-        """Refuse options that name a tool which the turn would not have."""
+        """Refuse options that name a tool which the turn would not have, or add one wrongly."""
+        if options.client_tools:
+            self._check_client_tools(options.client_tools)
         choice, allowed = options.tool_choice, options.allowed_tools
         if (allowed is None and choice in ("auto", "none")) or self.loop.has_own_tools:
             return
-        tools = self.tools()
+        tools = self.tools_with(options)
         for name in allowed or ():
             if name not in tools:
                 raise InvalidArgument(f"agent {self.agent.name!r} has no tool named {name!r}")
         offered = tools if allowed is None else allowed
         if choice not in ("auto", "none", *offered) and not (choice == "required" and offered):
             raise InvalidArgument(f"tool_choice {choice!r} needs a tool that this turn lacks")
+
+    def _check_client_tools(self, given: Sequence[ClientTool]) -> None:
+        if not self.loop.takes_client_tools:
+            raise InvalidArgument(f"agent {self.agent.name!r} takes no tools from a client")
+        if len(given) > _MOST_CLIENT_TOOLS:
+            raise LimitExceeded(f"a client may add {_MOST_CLIENT_TOOLS} tools, not {len(given):,}")
+        taken = {*self.tools()}
+        for each in given:
+            if self.loop.client_tool(each).name in taken:
+                raise InvalidArgument(
+                    f"a client cannot add the tool {each.name!r}: the name is taken"
+                )
+            taken.add(each.name)
 
 
 class AgentRegistry:

@@ -39,7 +39,7 @@ async def replay(job: Job) -> Findings:
         bound = job.services.agents.get(job.state.agent)
     except GreenroomError as error:
         return Findings(str(error))
-    tools = bound.tools()
+    tools = bound.tools_with(turn.options)
     found.tools = {id: tools[c.call.name] for id, c in turn.calls.items() if c.call.name in tools}
     if "" in turn.runs and not turn.calls:
         step = _TrialStep(job.services, job.cell, job.outbox, job.refresh_jobs, job.state, "")

@@ -158,7 +158,7 @@ class StepJob(Job):
         return text
 
     def tools(self) -> list[ToolSpec]:
-        allowed, tools = self.options.allowed_tools, self._bound.tools().values()
+        allowed, tools = self.options.allowed_tools, self._bound.tools_with(self.options).values()
         return [tool.spec for tool in tools if allowed is None or tool.name in allowed]
 
     def model(self, role: Literal["small"] | None = None) -> Model:

@@ -156,13 +156,14 @@ class ToolCallJob(Job):
     async def _attempt(self) -> CallResult | RequestApproval | None:
         opened, call, hooks = self._open, self._open.call, self.services.hooks
         bound = self.services.agents.get(self.state.agent)
-        tool = self.offer.tool if self.offer else bound.tools().get(call.name)
+        options = self.turn.options
+        tool = self.offer.tool if self.offer else bound.tools_with(options).get(call.name)
         if opened.durable:
             return await self._run_durably(tool, opened.arguments)
         if self._again and not (tool and tool.idempotent):
             return self._ended("unknown", UNKNOWN)
         if tool is None:
-            known = ", ".join(bound.tools()) or "none"
+            known = ", ".join(bound.tools_with(options)) or "none"
             return self._ended("never_ran", f"It never ran: there is no such tool. Tools: {known}")
         if not (self._again or self.turn.allows(opened)):
             return self._ended("denied", NOT_ALLOWED)

@@ -120,7 +120,7 @@ class InputAccepted(Fact, frozen=True):
 
     @property
     def needs_version_2(self) -> bool:
-        return self.narrowed is not None or self.cron is not None
+        return self.narrowed is not None or self.cron is not None or bool(self.options.client_tools)
 
 
 class InputDue(Fact, frozen=True):

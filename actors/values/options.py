@@ -62,6 +62,15 @@ class Budget(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
+class ClientTool(Struct, frozen=True):
+    """A tool that the sender of an input runs. A call of it is a question, for the role `chat`."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}
+    """The JSON Schema of an object."""
+
+
 class TurnOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Overrides for one turn. None leaves the agent's setting."""
 
@@ -76,6 +85,8 @@ class TurnOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sampling: Sampling | None = None
     budget: Budget | None = None
     """Applies beside the agent's own."""
+    client_tools: tuple[ClientTool, ...] = ()
+    """Offered to the model beside the agent's tools."""
 
     def __post_init__(self) -> None:
         if self.max_steps is not None and self.max_steps < 1:

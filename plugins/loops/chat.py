@@ -6,6 +6,7 @@ import msgspec
 
 from greenroom.actors import (
     Agent,
+    ClientTool,
     Compaction,
     ContextOverflow,
     Loop,
@@ -15,13 +16,16 @@ from greenroom.actors import (
     ModelRequest,
     Reply,
     Step,
+    Tool,
     ToolCall,
     TurnFailed,
     codec_for,
 )
+from greenroom.actors.events import InputAccepted
 from greenroom.bus import InvalidArgument
 
 from . import compaction
+from .questions import AskClient
 
 _CORRECTION = "Your answer does not fit the required schema: "
 _TITLE_LENGTH = 80
@@ -30,7 +34,7 @@ _TITLE_LENGTH = 80
 class ChatLoop(Loop):
     """The loop of every agent that names no other."""
 
-    waits_for_model = True
+    takes_client_tools = waits_for_model = True
 
     async def step(self, step: Step) -> Reply | Compaction:
         model, messages, options = step.model(), step.messages, step.options
@@ -59,6 +63,13 @@ class ChatLoop(Loop):
         if all(message.is_summary for message in step.messages):
             return None
         return await compaction.summarise(step, step.messages)
+
+    def check(self, agent: Agent, input: InputAccepted, busy: bool) -> None:
+        if busy and input.when_busy == "steer" and input.options.client_tools:
+            raise InvalidArgument("steering cannot add tools to a turn that is running")
+
+    def client_tool(self, given: ClientTool) -> Tool:
+        return AskClient(given)
 
     def title_agent(self, agent: Agent) -> Agent:
         return Agent(

@@ -1,8 +1,8 @@
-"""`ask_user`: lets a model put a question to the person in the conversation."""
+"""Tools that wait for the other side of the conversation: `ask_user`, and a client's own."""
 
 from typing import Any, Literal
 
-from greenroom.actors import Tool, tool
+from greenroom.actors import ClientTool, Context, RunLog, Tool, ToolSpec, tool
 
 from .run import Run
 
@@ -19,3 +19,17 @@ async def _ask_user(run: Run[Any], question: str, choices: list[str] | None = No
 
 
 ask_user: Tool = tool(name="ask_user")(_ask_user)
+
+
+class AskClient(Tool):
+    """A call is a question, whose answer is the call's result."""
+
+    durable = True
+
+    def __init__(self, given: ClientTool) -> None:
+        schema = {"type": "object", "properties": {}} | given.parameters
+        super().__init__(ToolSpec(given.name, given.description, schema), timeout=None)
+
+    async def run_durably(self, arguments: Any, context: Context[Any], log: RunLog) -> object:
+        prompt = f"What is the result of {self.name}?"
+        return await Run.execute(lambda run: run.ask(prompt, role="chat"), context, log)

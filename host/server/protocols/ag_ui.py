@@ -12,12 +12,11 @@ from msgspec import Struct
 from greenroom.actors import Image
 from greenroom.bus import InvalidArgument
 from greenroom.client import wire
-from greenroom.client.runtime_calls import AgentInfo
 
 from ..streaming import Chunks
 from .ag_ui_events import EventWriter, InterruptId
 from .conversation import Conversation
-from .gateway import AnyRequest, Gateway, frame, part_of_body, path_field
+from .gateway import AnyRequest, Gateway, OfferedTool, client_tools, frame, part_of_body, path_field
 from .images import image_from_base64, image_from_url
 from .updates import Update
 
@@ -68,7 +67,7 @@ class _Run(Struct, rename="camel"):
     run_id: str
     messages: list[dict[str, Any]]
     resume: list[_Resume] | None = None
-    tools: list[_Function] | None = None
+    tools: list[OfferedTool] | None = None
     context: Any = None
     state: Any = None
 
@@ -79,7 +78,8 @@ def routes(gateway: Gateway) -> list[HTTPRouteHandler]:
 
 async def _run(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     run, agent = await gateway.body(request, _Run), path_field(request, "agent")
-    _refuse_unsupported(run, await gateway.agent(agent))
+    _refuse_unsupported(run)
+    tools = client_tools(run.tools or (), await gateway.agent(agent))
     messages = part_of_body(run.messages, list[_Message], "`messages`")
     place = max((n for n, each in enumerate(messages) if each.role == "user"), default=-1)
     since = messages[place + 1 :]
@@ -94,7 +94,7 @@ async def _run(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     theirs = {c.id for m in since for c in m.tool_calls or () if c.function.name in offered}
     await _give_results(conversation, [each for each in since if each.tool_call_id in theirs])
     if sends:
-        sent = await conversation.send_message(messages[place].id, text, images)
+        sent = await conversation.send_message(messages[place].id, text, images, tools)
         turn_id, after = sent, after if sent == turn_id else 0
 
     writer = EventWriter(run.thread_id, run.run_id, turn_id, run.messages, offered, theirs)
@@ -102,16 +102,10 @@ async def _run(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     return gateway.stream(_frames(await conversation.follow(turn_id, after), writer, replayed))
 
 
-def _refuse_unsupported(run: _Run, agent: AgentInfo) -> None:
+def _refuse_unsupported(run: _Run) -> None:
     for name, given in (("context", run.context), ("state", run.state)):
         if given:
             raise InvalidArgument(f"an agent takes no `{name}` from a client; put it in a message")
-    for tool in run.tools or ():
-        if tool.name not in agent.durable_tools:
-            raise InvalidArgument(
-                f"a client cannot add the tool {tool.name!r:.80}; give the agent {agent.name!r} a "
-                "durable tool of that name, which asks the client for its result"
-            )
 
 
 def _input(message: _Message) -> tuple[str, list[Image]]:

@@ -8,6 +8,7 @@ from typing import Any
 from greenroom.actors import (
     Approval,
     ApprovalNotFound,
+    ClientTool,
     Image,
     KeyConflict,
     MessageNotFound,
@@ -58,7 +59,8 @@ class Conversation:
             KeyConflict: `key` was used with other text.
             SessionBusy: The running turn waits for a person, so a new one might never start.
         """
-        self.grant.require("chat" if options is None else "admin", self.id)
+        only_tools = options is None or options == TurnOptions(client_tools=options.client_tools)
+        self.grant.require("chat" if only_tools else "admin", self.id)
         waits = any(await self.requests())
         try:
             turn = await self.session.send(
@@ -75,7 +77,13 @@ class Conversation:
             ) from None
         return turn.id
 
-    async def send_message(self, message_id: str, text: str, images: Sequence[Image]) -> str:
+    async def send_message(
+        self,
+        message_id: str,
+        text: str,
+        images: Sequence[Image],
+        tools: tuple[ClientTool, ...] = (),
+    ) -> str:
         """Like `send`, for a message with an id from a client that keeps a copy of the history.
 
         Raises:
@@ -85,7 +93,8 @@ class Conversation:
             try:
                 await self.session.messages(last=1, before=message_id)
             except MessageNotFound:
-                return await self.send(text, key=message_id, images=images)
+                options = TurnOptions(client_tools=tools) if tools else None
+                return await self.send(text, key=message_id, images=images, options=options)
         raise KeyConflict(f"message {message_id!r:.80} is already stored: {CANNOT_REWIND}")
 
     async def requests(self) -> tuple[list[Approval], list[Question]]:

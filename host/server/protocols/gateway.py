@@ -1,7 +1,7 @@
 """What the server gives each protocol: routes, bodies, sessions and streamed replies."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from greenroom.actors import AgentNotFound, SessionCalls
+from greenroom.actors import AgentNotFound, ClientTool, SessionCalls, tracing
 from greenroom.bus import InvalidArgument
 from greenroom.client import Link, Remote, wire
 from greenroom.client.runtime_calls import AgentInfo, GetAgents
@@ -55,6 +55,7 @@ class Gateway:
         """
 
         async def handler(request: AnyRequest) -> ASGIApp:
+            tracing.receive(request.headers)
             return await handle(request)
 
         def refuse(request: AnyRequest, error: Exception) -> Response[Any]:
@@ -142,6 +143,20 @@ class Gateway:
                     await write_frames(frames, receive, send_with_headers)
 
         return respond
+
+
+class OfferedTool(msgspec.Struct):
+    """A tool that a client says it can run."""
+
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+def client_tools(offered: Iterable[OfferedTool], agent: AgentInfo) -> tuple[ClientTool, ...]:
+    """Those to add to the turn. One that the agent has as a durable tool asks the client itself."""
+    new = (each for each in offered if each.name not in agent.durable_tools)
+    return tuple(ClientTool(e.name, e.description or "", e.parameters or {}) for e in new)
 
 
 def path_field(request: AnyRequest, name: str) -> str:

@@ -15,9 +15,7 @@ from .gateway import AnyRequest, Gateway, json_reply
 MAX_BODY_BYTES = 4 * 1024 * 1024
 """The SDK's own default. It decodes a whole body at once, on the event loop."""
 
-_MISSING = (
-    "MCP needs the `mcp` package; install greenroom's mcp extra: pip install 'greenroom[mcp]'"
-)
+_MISSING = "MCP needs the `mcp` package; install greenroom's mcp extra: pip install '.[mcp]'"
 
 
 def routes(gateway: Gateway) -> list[HTTPRouteHandler]:

@@ -57,7 +57,7 @@ def routes(gateway: Gateway) -> list[HTTPRouteHandler]:
 
 async def _complete(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     asked = await gateway.body(request, ChatRequest)
-    asked.check(await gateway.agent(asked.model))
+    asked.check()
     try:
         with gateway.stream_slot():  # so that a full server refuses before it stores anything
             conversation, turn_id, after = await accept(gateway, request, asked)

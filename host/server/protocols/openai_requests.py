@@ -47,7 +47,7 @@ async def accept(gateway: Gateway, request: AnyRequest, asked: ChatRequest) -> A
     if asked.messages[-1].role == "tool":
         return await _give_results(gateway, request, asked)
     grant, headers = grant_of(request.scope), request.headers
-    last, options = asked.messages[-1], asked.options()
+    last, options = asked.messages[-1], asked.options(await gateway.agent(asked.model))
     text, images = last.text, last.images()
     body = digest(grant.subject, replace(asked, stream=None, stream_options=None))
     if (key := headers.get(wire.KEY_HEADER)) == "":

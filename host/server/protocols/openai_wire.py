@@ -10,6 +10,7 @@ from greenroom.actors import Image, Sampling, TurnOptions, Usage
 from greenroom.bus import InvalidArgument
 from greenroom.client.runtime_calls import AgentInfo
 
+from .gateway import OfferedTool, client_tools
 from .images import image_from_url
 
 _OWN_TOOLS = "the agent has its own tools, and chooses among them"
@@ -70,12 +71,8 @@ class ChatMessage(Struct, omit_defaults=True):
         return [image_from_url(part.image_url.url) for part in parts if isinstance(part, ImagePart)]
 
 
-class Function(Struct):
-    name: str
-
-
 class FunctionTool(Struct):
-    function: Function
+    function: OfferedTool
 
 
 class CallId(NamedTuple):
@@ -136,21 +133,16 @@ class ChatRequest(Struct):
     def tool_names(self) -> set[str]:
         return {tool.function.name for tool in self.tools or ()}
 
-    def check(self, agent: AgentInfo) -> None:
+    def check(self) -> None:
         """Refuse what would not be honoured, with `InvalidArgument`."""
         for name, (harmless, why) in _NOT_HONOURED.items():
             given = msgspec.json.format(getattr(self, name), indent=-1)
             if given not in (b"null", *harmless):
                 raise InvalidArgument(f"`{name}` is not supported: {why}; leave it out")
-        for name in sorted(self.tool_names - {*agent.durable_tools}):
-            raise InvalidArgument(
-                f"a client cannot add the tool {name!r:.80}; give the agent {agent.name!r} a "
-                "durable tool of that name, which asks the client for its result"
-            )
         if (role := self.messages[-1].role) not in ("user", "tool"):
             raise InvalidArgument(f"the last message has the role 'user' or 'tool', not {role!r}")
 
-    def options(self) -> TurnOptions | None:
+    def options(self, agent: AgentInfo) -> TurnOptions | None:
         sampling = Sampling(
             temperature=self.temperature,
             top_p=self.top_p,
@@ -162,6 +154,7 @@ class ChatRequest(Struct):
         options = TurnOptions(
             sampling=None if sampling == Sampling() else sampling,
             tool_choice="none" if without_tools else "auto",
+            client_tools=client_tools((tool.function for tool in self.tools or ()), agent),
         )
         return None if options == TurnOptions() else options
 

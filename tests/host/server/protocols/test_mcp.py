@@ -180,7 +180,7 @@ async def test_without_the_extra_the_route_says_which_to_install(here, monkeypat
     monkeypatch.delitem(sys.modules, "greenroom.server.protocols.mcp_server", raising=False)
     reply = await here.http.post("/v1/mcp", json={})
     assert reply.status == 501
-    assert "greenroom[mcp]" in (await reply.json())["error"]["message"]
+    assert "mcp extra" in (await reply.json())["error"]["message"]
 
 
 async def test_a_token_keeps_to_its_tenant_its_session_and_its_role(here):

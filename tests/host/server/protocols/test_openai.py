@@ -182,6 +182,16 @@ async def test_a_client_side_tool_is_a_wait_of_the_turn(here, stream):
     assert info.turn_count == 1
 
 
+async def test_a_client_can_add_a_tool_of_its_own_to_a_chat_agent(here):
+    tools = [{"type": "function", "function": {"name": "zoom", "parameters": {"type": "object"}}}]
+    messages, create = [user('!zoom {"level": 3}')], here.api.chat.completions.create
+    [choice] = (await create(messages=messages, model="echo", tools=tools)).choices
+    [call] = choice.message.tool_calls
+    assert (call.function.name, call.function.arguments) == ("zoom", '{"level":3}')
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "zoomed"}]
+    assert "zoomed" in content(await create(messages=messages, model="echo", tools=tools))
+
+
 @pytest.mark.slow
 async def test_a_failed_turn_is_an_error_that_is_not_retried(here):
     async with client(here.url, retries=2) as api:
