@@ -79,8 +79,9 @@ class Admission:
                 self._claim_room(state, turn)
             _release(self._slots, row.id)
             return None
-        paused = self._claim_room(state, turn) or self._claim_slot(state, turn)
-        if paused is None:
+        if paused := self._claim_room(state, turn):
+            _release(self._slots, row.id)  # those who have the room may be waiting for it
+        elif (paused := self._claim_slot(state, turn)) is None:
             return Admit() if row.admission else None
         is_stored = row.admission and row.admission.kind == paused.waits_for
         return None if is_stored else AwaitAdmission(turn.after, paused)

@@ -56,6 +56,8 @@ class Family:
                 created, ancestors=(*above.ancestors, parent), incognito=above.incognito
             )
         await self._mail.ask(session_id, record.Create(created, history))
+        if tenant and parent is None:  # the tenant may have been deleted meanwhile
+            await self.open_ledger(tenant)
 
     async def open_ledger(self, tenant: str) -> None:
         ledger, created = ids.ledger_id(tenant), ev.SessionCreated("", hidden=True, tenant=tenant)

@@ -285,6 +285,7 @@ class Client:
         await change()
         self.record.note("changed", session=session.id, word=word)
         if self.random.random() < 0.2:
+            await session.remember("x", word)
             await session.forget("x")
 
     async def archive(self, session):

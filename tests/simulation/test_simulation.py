@@ -25,6 +25,10 @@ from tests.kernel.journal.jsonl.fragile_disk import FragileDisk, FragileFile
 from tests.simulation.world import simulate
 
 
+def with_(forced):
+    return " ".join(["--with", *forced]) if forced else ""
+
+
 def broken(seeds, forced=()):
     for seed in seeds:
         for promise in simulate(seed, forced).record.broken:
@@ -36,8 +40,9 @@ def test_every_promise_is_kept_in_runs_that_reach_every_kind_of_event_and_outcom
     for seed in range(1000):
         if seed >= 100 and not missing:  # any change of timing moves a rare event to other seeds
             break
-        record = simulate(seed).record
-        assert record.broken == [], f"see: python -m tests.simulation --seed {seed}"
+        forced = ("workflows", "sub-agents", "restarts", "deploys") if seed >= 100 else ()
+        record = simulate(seed, forced).record
+        assert record.broken == [], f"see: python -m tests.simulation --seed {seed} {with_(forced)}"
         for fact in record.of("published"):
             missing -= {fact.event.topic, getattr(fact.event.data, "outcome", None)}
     assert not missing
@@ -111,7 +116,7 @@ def test_a_tool_that_does_not_wait_for_its_stored_intent_is_caught(monkeypatch):
         return True
 
     monkeypatch.setattr(tool_call.ToolCallJob, "_store", go_ahead)
-    assert catches("a tool call starts at most once")
+    assert catches("a tool call starts at most once", "only after its intent", forced=["bad disk"])
 
 
 def test_a_forgotten_key_is_caught(monkeypatch):

@@ -22,7 +22,7 @@ from greenroom import (
     tool,
     workflow,
 )
-from greenroom.actors import Sessions
+from greenroom.actors import Capacity, Sessions
 from greenroom.actors.values import ids
 from greenroom.testing import FunctionModel
 from tests.scripting import Gate, Script, say, stored, stored_bytes, texts, until, waiting
@@ -386,3 +386,17 @@ async def test_a_turn_whose_agent_is_gone_takes_no_room(host):
 def test_a_bad_quota_is_refused(limits):
     with pytest.raises(InvalidArgument):
         Quota(**limits)
+
+
+async def test_a_turn_that_waits_for_room_does_not_keep_the_slot_of_the_one_before(host):
+    model = Script(gate := Gate())
+    model.capacity = Capacity(1)
+    acme, globex = await tenants(host, Agent(model=model))
+    await acme.set_quota(Quota(turns_at_once=1))
+    await (await globex.sessions.create()).send("takes the slot")
+    await gate.reached()
+    a, b = [await acme.sessions.create() for _ in "ab"]
+    first, *others = [await session.send("go") for session in (a, a, b)]
+    await first.cancel()
+    gate.open()
+    assert [(await turn.result(10)).status for turn in others] == ["completed"] * 2
