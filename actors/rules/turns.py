@@ -154,7 +154,7 @@ class Resume(Command, frozen=True):
 
     def decide(self, d: Decision) -> None:
         turn = d.state.turn
-        if turn and d.state.listing.working and not d.state.listing.admission:
+        if turn and (d.state.listing.working or turn.paused) and not d.state.listing.admission:
             # A turn that only waits for others cannot have caused the crash.
             waiting = turn.problem or _only_waits(turn)
             d.emit(ev.TurnResumed(after_crash=not (turn.paused or waiting)), turn.id)

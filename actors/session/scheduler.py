@@ -76,7 +76,7 @@ class Scheduler:
         if row.damage or row.quarantined:
             return wanted
         if turn and (bound := self.services.agents.find(state.agent)):
-            if not (turn.calls or row.admission or (turn.runs and turn.is_suspended(""))):
+            if not (turn.calls or turn.paused or (turn.runs and turn.is_suspended(""))):
                 wanted[turn.after] = StepJob
             for call_id, call in turn.calls.items():
                 if not turn.is_blocked(call):

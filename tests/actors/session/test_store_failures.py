@@ -18,6 +18,7 @@ from greenroom import (
     Usage,
 )
 from greenroom.actors import Capacity, ModelReply, SessionView, Text
+from greenroom.actors.session.billing import Billing
 from greenroom.actors.session.settings import Settings
 from greenroom.kernel.journal import JsonlJournal
 from greenroom.kernel.journal.jsonl.checkpoint import Checkpointer
@@ -251,3 +252,21 @@ async def test_a_result_that_an_unstored_cancel_found_in_its_hook_is_not_unknown
     disk.failure_rate = 0
     await turn.result(20)
     assert "The tool did run" in (await texts(session))[2]
+
+
+async def test_a_step_ends_with_the_pause_that_stores_its_cost(host, monkeypatch):
+    """A stop may wait for the disk to take a charge, long after it has paused the turns."""
+    session = await host.session(gate := Gate(), runtime={"drain_seconds": 0})
+    await session.send("go")
+    await gate.reached()
+    [cell] = host.runtime._local.actors
+    steps = [*cell.actor._jobs._running.values()]
+
+    async def settle(*_):
+        await asyncio.wait([step.task for step in steps], timeout=5)
+        ended.extend(step.task.done() for step in steps)
+
+    ended = []
+    monkeypatch.setattr(Billing, "settle", settle)
+    await host.stop()
+    assert ended == [True]
