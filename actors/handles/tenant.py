@@ -99,10 +99,14 @@ class TenantAccount:
             with suppress(SessionNotFound):
                 await ports.mail.delete(session_id)
 
-        query = Query(tenant=self.name, top_level=True, limit=_DELETES_AT_A_TIME)
-        while rows := await ports.store.rows(query):
-            await asyncio.gather(*(delete(row.id) for row in rows))
+        async def delete_sessions() -> None:
+            query = Query(tenant=self.name, top_level=True, limit=_DELETES_AT_A_TIME)
+            while rows := await ports.store.rows(query):
+                await asyncio.gather(*(delete(row.id) for row in rows))
+
+        await delete_sessions()
         await delete(self._ledger)
+        await delete_sessions()  # one that was made meanwhile would have no ledger to charge
         ports.admission.set_room(self.name, None)
         with suppress(FileNotFoundError):
             await asyncio.to_thread(_remove_folder, ports.settings.workspace_of(self.name))

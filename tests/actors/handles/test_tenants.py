@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -23,6 +24,7 @@ from greenroom import (
     workflow,
 )
 from greenroom.actors import Capacity, Sessions
+from greenroom.actors.rules.record import Create
 from greenroom.actors.values import ids
 from greenroom.testing import FunctionModel
 from tests.scripting import Gate, Script, say, stored, stored_bytes, texts, until, waiting
@@ -386,6 +388,37 @@ async def test_a_turn_whose_agent_is_gone_takes_no_room(host):
 def test_a_bad_quota_is_refused(limits):
     with pytest.raises(InvalidArgument):
         Quota(**limits)
+
+
+@pytest.mark.parametrize("first", ["create", "delete"])
+async def test_a_session_made_while_its_tenant_is_deleted_is_erased_or_charged(
+    host, monkeypatch, first
+):
+    """The delete finds no session, and the create finds the ledger, before either writes."""
+    acme, _ = await tenants(host)
+    await acme.set_quota(Quota())
+    local, gates = host.runtime._local, {"create": Gate(), "delete": Gate()}
+    ask, delete = local.ask, local.delete
+
+    async def held(name, work):
+        await gates[name].run(None, None)
+        return await work()
+
+    def held_ask(session_id, message, **options):
+        work = partial(ask, session_id, message, **options)
+        return held("create", work) if type(message) is Create else work()
+
+    monkeypatch.setattr(local, "ask", held_ask)
+    monkeypatch.setattr(local, "delete", lambda name: held("delete", partial(delete, name)))
+    calls = {"create": acme.sessions.create("s"), "delete": acme.delete()}
+    tasks = {name: asyncio.create_task(call) for name, call in calls.items()}
+    for gate in gates.values():
+        await gate.reached()
+    for name in sorted(gates, key=lambda name: name != first):
+        gates[name].open()
+        await tasks[name]
+    left = [await say(await acme.sessions.get(each.id)) for each in await acme.sessions.list()]
+    assert (await acme.usage()).total_tokens == len(left) * EACH.total_tokens
 
 
 async def test_a_turn_that_waits_for_room_does_not_keep_the_slot_of_the_one_before(host):

@@ -17,7 +17,7 @@ import msgspec
 import pytest
 
 import greenroom
-from greenroom import Image, Limits, Todo
+from greenroom import ClientTool, Image, Limits, Todo
 from greenroom.actors import Session, Sessions
 from greenroom.client import TABLE
 from tests.host.client.cast import agents
@@ -69,7 +69,14 @@ def too_large(hint):
         yield from (SHARED, {TEXT: "x"})
     elif origin in (tuple, collections.abc.Sequence):
         yield from ([each] for each in too_large(arguments[0]))
-        yield [{Image: Image(b"", "image/png"), Todo: Todo("x"), str: "x"}[arguments[0]]] * 100_000
+        yield [
+            {
+                Image: Image(b"", "image/png"),
+                Todo: Todo("x"),
+                ClientTool: ClientTool("x"),
+                str: "x",
+            }[arguments[0]]
+        ] * 100_000
     elif hint is Image:
         yield from (Image(TEXT.encode(), "image/png"), Image(b"", TEXT))
     elif inspect.isclass(hint) and issubclass(hint, msgspec.Struct) and hint is not greenroom.Agent:

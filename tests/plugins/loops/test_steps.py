@@ -218,7 +218,7 @@ def liar() -> int:
     ("function", "error"),
     [
         (lock, "the result of step 'lock' cannot be stored as JSON"),
-        (step(retries=9)(huge), "the result of step 'huge' has 2,002 bytes"),
+        (step(retries=9)(huge), "the result of step 'huge' has 2,000 bytes"),
         (liar, "the result of step 'liar' does not fit its annotated type"),
     ],
 )
