@@ -1,7 +1,8 @@
 """Actors, supervision, activation, timers, the journal and plugins. It knows nothing of LLMs."""
 
 from .activation import Activations, VirtualActor
-from .cell import Cell, Environment, LoopActor, Reply, Restarted, answer, ask, class_of
+from .cell import Cell, LoopActor, ask, class_of
+from .environment import Environment, Restarted
 from .errors import (
     ActorFailed,
     Deadlock,
@@ -18,6 +19,7 @@ from .limits import Limits, well_formed
 from .on_demand import OnDemand
 from .plugins import Plugin, Registry, Subscriber
 from .policy import Policy, Restart, check_choice
+from .replies import Reply, answer
 from .root import Root
 from .supervisor import Child, FindChild, Node, Supervisor
 from .time_limits import TimeLimits

@@ -13,7 +13,8 @@ from typing import Any
 
 from greenroom.bus import RuntimeStopped
 
-from .cell import Cell, Environment, LoopActor, Restarted
+from .cell import Cell, LoopActor
+from .environment import Environment, Restarted
 from .errors import ActorFailed
 from .policy import Policy, RestartBudget
 

@@ -20,17 +20,17 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
-from random import Random
 from types import CoroutineType
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import pykka
-from msgspec import Struct, field
 
 from greenroom.bus import GreenroomError, Log, failure_fields
 
 from . import pykka_bridge as bridge
+from .environment import Environment
 from .errors import ActorFailed, Deadlock, MailboxFull
+from .replies import Reply, answer
 
 log = Log("greenroom.kernel")
 
@@ -42,40 +42,6 @@ _UNWIND_SECONDS = 5.0  # the least time to clean up, for an actor that fails or 
 _FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 _handling: ContextVar["tuple[Cell, object] | None"] = ContextVar("handling", default=None)
-
-
-class Reply(Protocol):
-    """The future that receives the answer to an ask."""
-
-    def done(self) -> bool: ...
-    def set_result(self, value: Any, /) -> None: ...
-    def set_exception(self, error: BaseException, /) -> None: ...
-
-
-def answer(reply: Reply | None, value: object = None, error: BaseException | None = None) -> None:
-    """Set `reply` to `error` if given, or else to `value`. Does nothing if it is None or done."""
-    if reply is None or reply.done():
-        return
-    if error is None:
-        reply.set_result(value)
-    else:
-        reply.set_exception(error)
-
-
-class Restarted(Struct, frozen=True):
-    """Data of `actor.restarted`. `error` is the type of what was raised."""
-
-    topic: ClassVar[str] = "actor.restarted"
-    name: str
-    restarts: int
-    error: str | None
-
-
-class Environment(Struct):
-    """What a whole tree of actors shares."""
-
-    random: Random = field(default_factory=Random)
-    on_restart: Callable[[Restarted, str | None], None] = lambda restarted, session_id: None
 
 
 class LoopActor(bridge.CellActor):

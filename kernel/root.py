@@ -6,7 +6,8 @@ import pykka
 
 from greenroom.bus import RuntimeStopped
 
-from .cell import Cell, Environment
+from .cell import Cell
+from .environment import Environment
 from .policy import Policy
 from .supervisor import Child, Node, Supervisor
 

@@ -22,7 +22,8 @@ from msgspec import Struct
 
 from greenroom.bus import InvalidArgument
 
-from .cell import DEFAULT_CAPACITY, Cell, LoopActor, Restarted
+from .cell import DEFAULT_CAPACITY, Cell, LoopActor
+from .environment import Restarted
 from .errors import ActorFailed
 from .policy import Policy, Restart, RestartBudget, check_choice
 from .threads import ThreadHost

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from greenroom.kernel import JournalError
+
 from ..values import events as ev
 from ..values.errors import ApprovalNotFound
 from ..values.messages import EDITED, Message, Part, ToolResult
@@ -58,10 +60,14 @@ class StartTool(Command, frozen=True):
     started: ev.ToolStarted
     again: bool = False
     """The tool is idempotent, and a crash has hidden the outcome of an earlier start."""
+    after: str | None = None
+    """A call that must have its result first. If a failed append took that back, try again."""
 
     def decide(self, d: Decision) -> None:
         turn, call = d.state.turn, d.state.open_call(self.started.call_id)
         if turn and call and call.approval is None and call.started == self.again:
+            if self.after in turn.calls:
+                raise JournalError("the result of an earlier call has yet to be stored")
             if self.again or turn.options is turn.input.options or turn.allows(call):
                 d.emit(self.started, turn.id)
             else:  # steering input narrowed the options while the call waited

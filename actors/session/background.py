@@ -75,10 +75,14 @@ class PassSignal(Job):
 class WriteTitle(Job):
     """Runs the loop's title agent in a child session."""
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._agent = ids.title_agent(self.state.agent)  # a handoff may come before it runs
+
     async def run(self) -> Command | None:
         row, options = self.state.listing, TurnOptions(model=self.state.listing.models.get("small"))
         opening = next((each.text for each in self.state.context if each.role == "user"), "")
-        child, agent = ids.title_id(row.id), ids.title_agent(row.agent)
+        child, agent = ids.title_id(row.id), self._agent
         await self.outbox.settled()
         with suppress(GreenroomError):  # a session can do without a title
             task = opening[:_TITLE_SOURCE]

@@ -11,6 +11,8 @@ class CallOrder:
 
     def __init__(self, calls: Iterable[OpenCall], key_of: Callable[[OpenCall], Hashable]) -> None:
         self._lanes: dict[str, dict[str, asyncio.Event]] = {}
+        self.follows: dict[str, str] = {}
+        """For a call that has waited, the call whose result it waited for last."""
         by_key: dict[Hashable, dict[str, asyncio.Event]] = {}
         for call in calls:
             if (key := key_of(call)) is not None:
@@ -31,6 +33,7 @@ class CallOrder:
 
     def close(self, call_id: str) -> None:
         if lane := self._lanes.pop(call_id, None):
-            del lane[call_id]
-            if lane:
-                next(iter(lane.values())).set()
+            was_first = lane.pop(call_id).is_set()
+            if lane and was_first:
+                self.follows[first := next(iter(lane))] = call_id
+                lane[first].set()

@@ -74,9 +74,11 @@ class Publisher:
     def publish_live(self, event: Event) -> None:
         session_id, kind = event.session_id or "", type(event.data)
         if kind is ev.Delta:
-            if answer := self._answers.get(session_id):
+            if (answer := self._answers.get(session_id)) and answer.turn_id == event.turn_id:
                 answer.add(event)
             else:
+                if answer:  # one of the two turns was taken back by a failed append
+                    self.publish_live(ev.live(event, ev.TurnReset()))
                 self._answers[session_id] = PartialAnswer(event)
         elif kind is ev.TurnReset:
             if not (answer := self._answers.pop(session_id, None)):

@@ -317,9 +317,9 @@ class ToolCallJob(Job):
     async def _start(self, tool: Tool, arguments: dict[str, Any], child: str | None) -> bool:
         """Store `tool.started`. False if the call was closed, or is left to the next runtime."""
         settings, started = self.services.settings, (self.key, self._open.call.name, arguments)
-        store = partial(
-            self._store, StartTool(ev.ToolStarted(*started, child, tool.durable), self._again)
-        )
+        after = self.order.follows.get(self.key) if self.order else None
+        command = StartTool(ev.ToolStarted(*started, child, tool.durable), self._again, after)
+        store = partial(self._store, command)
         if settings.working and await settings.retry_until_stored(store):
             self.running, self._started = tool, True
             if self.on_running:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 from itertools import pairwise
 
+from greenroom.actors.values.messages import INTERIM
 from greenroom.actors.values.showing import shown
 from tests.simulation.cast import AGENT_TOKENS, is_paired
 from tests.simulation.record import EPOCH
@@ -284,6 +285,8 @@ def a_turn_keeps_to_its_options_and_budget(seen):
                         continue
                     if event.data.tool_calls and story.created.agent == "guest":
                         continue  # it records a call, and no request
+                    if story.created.agent == "guest" and INTERIM not in event.data.metadata:
+                        continue  # a cut-off repeat of a request whose record the disk had delayed
                     steps += 1
                     yield steps <= (options.max_steps or steps), event
                     # The step's own failed attempts are stored in the same decision.

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import random
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import count
@@ -290,6 +291,7 @@ def _surroundings(features):
 def simulate(seed, forced=()):
     """Run one seed, with the `forced` features too. `record.broken` lists the broken promises."""
     world = World(seed, forced)
+    random.seed(seed)  # subscribers' retries have jitter of their own
     with _surroundings(world.features):
         world.run()
     return world
