@@ -427,7 +427,8 @@ async def test_a_call_that_began_while_the_last_result_was_failing_to_be_stored_
 
     async with Runtime(Reluctant(SessionView()), agents=[both], random=Random(1)) as runtime:
         assert (await say(await runtime.sessions.create("s"))).output == ["a", "a b"]
-        assert len(await stored(runtime, "tool.started")) == 3
+        # It need not run again if it happened to begin during a retry, and so saw the right state.
+        assert len(await stored(runtime, "tool.started")) in (2, 3)
 
 
 async def test_the_crash_test_finds_nothing_done_twice():
