@@ -50,6 +50,7 @@ from .values.errors import (
 from .values.history import last_rounds, tokens_used
 from .values.ids import child_id, is_child_id, parse_child_id
 from .values.messages import (
+    Document,
     Image,
     Message,
     Outcome,
@@ -99,6 +100,7 @@ __all__ = [
     "Context",
     "ContextOverflow",
     "Deny",
+    "Document",
     "DurableActor",
     "DurableContext",
     "Hook",

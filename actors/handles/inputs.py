@@ -12,7 +12,7 @@ from ..session.settings import Settings
 from ..tools.runner import calling
 from ..values import checks
 from ..values import events as ev
-from ..values.messages import Image
+from ..values.messages import Document, Image
 from ..values.options import NO_OPTIONS, TurnOptions, WhenBusy
 
 
@@ -26,15 +26,17 @@ def accepted(
     options: TurnOptions | None,
     at: datetime | timedelta | None,
     images: Sequence[Image],
+    documents: Sequence[Document],
 ) -> ev.InputAccepted:
     limits = settings.limits
     if not (settings.accepting or calling.get()):
         raise RuntimeStopped("the runtime is stopping, and takes no new input")
     text = limits.text(text, "the message")
-    if not (text or images):
+    if not (text or images or documents):
         raise InvalidArgument("there is nothing to send: the text is empty")
-    if images:
+    if images or documents:
         size = len(text) + checks.image_bytes(limits, images)
+        size += checks.document_bytes(limits, documents)
         limits.check_size(size, "the message", limits.message_bytes)
     if when_busy != "queue":
         check_choice("when_busy", when_busy, WhenBusy)
@@ -54,6 +56,7 @@ def accepted(
         options or NO_OPTIONS,
         None if at is None else _due(at, settings.clock()),
         tuple(images),
+        documents=tuple(documents),
     )
 
 

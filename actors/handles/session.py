@@ -27,7 +27,7 @@ from ..values import checks
 from ..values import events as ev
 from ..values.cron import next_time
 from ..values.errors import ApprovalNotFound, QuestionNotFound, TurnNotFound, TurnTimeout
-from ..values.messages import Image, Message, Speaker, Text, Usage
+from ..values.messages import Document, Image, Message, Speaker, Text, Usage
 from ..values.options import TurnOptions, WhenBusy
 from ..values.quotas import Charge
 from ..values.records import (
@@ -86,8 +86,9 @@ class Session(SessionCalls):
         options: TurnOptions | None = None,
         at: datetime | timedelta | None = None,
         images: Sequence[Image] = (),
+        documents: Sequence[Document] = (),
     ) -> Turn:
-        ports, given = self._ports, (text, key, metadata, when_busy, options, at, images)
+        ports, given = self._ports, (text, key, metadata, when_busy, options, at, images, documents)
         accepted = inputs.accepted(ports.settings, ports.agents, *given)
         if tracer := ports.settings.tracer:
             accepted = replace(accepted, trace=tracer.carrier())

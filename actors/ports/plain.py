@@ -1,4 +1,4 @@
-"""Turns what a tool returned into values that JSON can hold, and takes out its images."""
+"""Turns what a tool returned into values that JSON can hold, and takes out its files."""
 
 import dataclasses
 import marshal
@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from ..values.errors import ToolError
-from ..values.messages import Image
+from ..values.messages import Document, Image
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ENCODED = (bytes, bytearray, memoryview, date, time, timedelta, Decimal, UUID, Enum)
@@ -37,6 +37,7 @@ class Flattener:
 
     def __init__(self) -> None:
         self.images: list[Image] = []
+        self.documents: list[Document] = []
         self._above: set[int] = set()
         self._seen: set[int] = set()
         self._repeats = 0
@@ -52,6 +53,9 @@ class Flattener:
         if isinstance(value, Image):
             self.images.append(value)
             return f"[image {len(self.images)}]"
+        if isinstance(value, Document):
+            self.documents.append(value)
+            return f"[document {len(self.documents)}]"
         if id(value) in self._above:
             self._repeat()
             return f"<the enclosing {type(value).__name__}>"

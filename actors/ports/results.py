@@ -1,4 +1,4 @@
-"""What a tool returns, and how any value becomes text and images for a model."""
+"""What a tool returns, and how any value becomes text and files for a model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..values.errors import ToolError
-from ..values.messages import Image
+from ..values.messages import Document, Image
 from .plain import Flattener
 
 
@@ -23,10 +23,11 @@ class ToolOutput(Struct, frozen=True):
     error: bool = False
     unfinished: bool = False
     """The work was cut off, and may have taken effect. It counts as `OutcomeUnknown` does."""
+    documents: Sequence[Document] = ()
 
     @classmethod
     def of(cls, value: object) -> "ToolOutput":
-        """Any value as text and images. What is not text or an image becomes JSON.
+        """Any value as text, images and documents. What is none of these becomes JSON.
 
         Raises:
             ToolError: It has nothing to show, or is work that has not been done.
@@ -42,6 +43,8 @@ class ToolOutput(Struct, frozen=True):
                 return cls(value.decode(errors="replace"))
             case Image():
                 return cls(images=[value])
+            case Document():
+                return cls(documents=[value])
             case list() | tuple() if value and all(isinstance(each, Image) for each in value):
                 return cls(images=list(value))
         flattener = Flattener()
@@ -53,7 +56,7 @@ class ToolOutput(Struct, frozen=True):
             text = msgspec.json.encode(plain, enc_hook=flattener.flatten).decode()
         except (TypeError, ValueError, RecursionError):
             text = str(plain)
-        return cls(text, tuple(flattener.images))
+        return cls(text, tuple(flattener.images), documents=tuple(flattener.documents))
 
 
 class RunOutput(ToolOutput, frozen=True):

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from greenroom.bus import Event
 
-from ..values.messages import Image, Message, Speaker, Usage
+from ..values.messages import Document, Image, Message, Speaker, Usage
 from ..values.options import TurnOptions, WhenBusy
 from ..values.records import (
     Approval,
@@ -103,6 +103,7 @@ class SessionCalls(Protocol):
         options: TurnOptions | None = None,
         at: datetime | timedelta | None = None,
         images: Sequence[Image] = (),
+        documents: Sequence[Document] = (),
     ) -> TurnCalls:
         """Store an input, and return its turn.
 

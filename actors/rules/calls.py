@@ -97,7 +97,7 @@ def close_call(d: Decision, turn: RunningTurn, call: OpenCall, end: CallResult) 
     d.emit(finished, turn.id)
     if end.agent:
         d.emit(ev.SessionUpdated(agent=end.agent), turn.id)
-    parts: tuple[Part, ...] = (ToolResult(call_id, name, end.outcome, end.text), *end.images)
+    parts: tuple[Part, ...] = (ToolResult(call_id, name, end.outcome, end.text), *end.attached)
     if call.step is None:
         edit = {EDITED: call.arguments} if call.edited else {}
         d.emit(Message("tool", parts, d.new_id("m"), d.now, metadata=edit), turn.id)

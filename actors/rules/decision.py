@@ -16,7 +16,7 @@ from greenroom.kernel import Limits, SessionNotFound
 from ..values import ids
 from ..values.errors import SessionArchived, SessionBusy, SessionClosed, SessionQuarantined
 from ..values.events import ActorSaved, StepError
-from ..values.messages import NO_USAGE, Image, Outcome, Part, Usage
+from ..values.messages import NO_USAGE, Document, Image, Outcome, Part, Usage
 from .state import SessionState, apply
 
 
@@ -47,7 +47,7 @@ class CallResult(Struct, frozen=True, gc=False):
     call_id: str
     outcome: Outcome
     text: str
-    images: tuple[Image, ...] = ()
+    attached: tuple[Image | Document, ...] = ()
     commands: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     value: Any = None

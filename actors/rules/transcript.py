@@ -20,7 +20,7 @@ def add_interim(d: Decision, turn: RunningTurn, role: Role, *parts: Part) -> Non
 
 
 def add_input(d: Decision, turn_id: str, accepted: ev.InputAccepted) -> None:
-    parts: tuple[Part, ...] = (Text(accepted.text), *accepted.images)
+    parts: tuple[Part, ...] = (Text(accepted.text), *accepted.images, *accepted.documents)
     d.emit(Message("user", parts, d.new_id("m"), d.now, metadata=accepted.metadata), turn_id)
 
 

@@ -201,6 +201,8 @@ def _only_waits(turn: RunningTurn) -> bool:
 def input_size(accepted: ev.InputAccepted) -> int:
     """Roughly the bytes that an input holds."""
     size = len(accepted.text)
+    for document in accepted.documents:
+        size += len(document.data) + len(document.media_type) + len(document.name) + 64
     if accepted.images or accepted.metadata or accepted.options is not NO_OPTIONS:
         size += sum(len(image.data) + len(image.media_type) + 64 for image in accepted.images)
         size += len(msgspec.json.encode((accepted.metadata, accepted.options)))

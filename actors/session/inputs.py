@@ -51,5 +51,6 @@ def _is_repeat(new: ev.InputAccepted, old: object) -> bool:
     return (
         type(old) is ev.InputAccepted
         and (old.rewritten or old.text == new.text)
-        and (old.images, old.cron, old.zone) == (new.images, new.cron, new.zone)
+        and (old.images, old.documents) == (new.images, new.documents)
+        and (old.cron, old.zone) == (new.cron, new.zone)
     )

@@ -110,7 +110,7 @@ class ScreenedSend(SlowRequest, frozen=True):
                 quota = await services.billing.allow(tenant, model, is_input=True)
                 services.admission.set_room(tenant, quota.turns_at_once)
             text = await _screened_input(job, given.text, turn_id=None, **turn)
-            if not (text or given.images):
+            if not (text or given.images or given.documents):
                 raise InputDenied("the input was denied: a hook left nothing of it")
             send = turns.Send(replace(given, text=text, rewritten=text != given.text), True)
             sent = job.cell.ask(send, urgent=True)

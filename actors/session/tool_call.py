@@ -48,8 +48,9 @@ from ..tools.methods import Changed, InstanceCall, InstanceTool
 from ..tools.runner import Invoke, TimedOut, calling
 from ..values import events as ev
 from ..values import ids
+from ..values.checks import document_bytes
 from ..values.errors import ToolError
-from ..values.messages import Image, Outcome, ToolCall, ToolResult
+from ..values.messages import Document, Image, Outcome, ToolCall, ToolResult
 from ..values.options import TurnOptions
 from ..values.records import TurnResult
 from .job import Job
@@ -293,7 +294,7 @@ class ToolCallJob(Job):
 
         def withheld(reason: str) -> CallResult:
             outcome = "error" if ended.outcome == "ok" else ended.outcome
-            return replace(bare(outcome, f"{_WITHHELD}: {reason}"), images=())
+            return replace(bare(outcome, f"{_WITHHELD}: {reason}"), attached=())
 
         self._result = withheld("the turn ended before it was checked")
         result = ToolResult(self.key, self._open.call.name, ended.outcome, ended.text)
@@ -312,7 +313,9 @@ class ToolCallJob(Job):
             return self._with_value(rewritten, answer)
         if self.offer.tool.has_opaque_results:
             return replace(rewritten, error=ev.StepError("rewritten", rewritten.text))
-        return self._with_value(rewritten, ToolOutput(rewritten.text, ended.images))
+        images = [each for each in ended.attached if isinstance(each, Image)]
+        documents = [each for each in ended.attached if isinstance(each, Document)]
+        return self._with_value(rewritten, ToolOutput(rewritten.text, images, documents=documents))
 
     async def _start(self, tool: Tool, arguments: dict[str, Any], child: str | None) -> bool:
         """Store `tool.started`. False if the call was closed, or is left to the next runtime."""
@@ -355,11 +358,15 @@ class ToolCallJob(Job):
             output = ToolOutput.of(value)
             outcome: Outcome = "error" if output.error else "ok"
             ended = self._ended("unknown" if output.unfinished else outcome, output.text)
-            if not (output.images or output.commands or output.files):
+            if not (output.images or output.documents or output.commands or output.files):
                 return self._with_value(ended, value) if self.offer else ended
             images = tuple(Image(bytes(i.data), well_formed(i.media_type)) for i in output.images)
             limits = self.services.settings.limits
-            limits.check_size(sum(len(i.data) for i in images), "its images", limits.message_bytes)
+            size = sum(len(i.data) for i in images)
+            limits.check_size(size, "its images", limits.message_bytes)
+            size += document_bytes(limits, output.documents)
+            limits.check_size(size, "its images and documents", limits.message_bytes)
+            attached = (*images, *output.documents)
             commands, files = _texts(output.commands), _texts(output.files)
         except Exception as error:
             if self.offer and isinstance(error, NothingToShow):  # a run wants the value, not a text
@@ -367,7 +374,7 @@ class ToolCallJob(Job):
             why = describe(error, self.services.settings.reveal_errors)
             return self._ended("error", f"The tool ran, but its result is unusable: {why}")
         return self._with_value(
-            replace(ended, images=images, commands=commands, files=files), value
+            replace(ended, attached=attached, commands=commands, files=files), value
         )
 
     def _with_value(self, ended: CallResult, value: object) -> CallResult:

@@ -30,7 +30,7 @@ from ..ports.plain import is_builtin
 from ..ports.results import ToolOutput
 from ..ports.tools import Context
 from ..values.errors import ToolError
-from ..values.messages import Image
+from ..values.messages import Document, Image
 from .failures import Crash, hides_outcome
 from .lazy import awaited, drained
 
@@ -152,7 +152,7 @@ def _call(
 
 def _typed_json(value: object, text: str) -> bytes | None:
     """For a workflow. The model's text has an object for a named tuple, a note for an image."""
-    if isinstance(value, (str, bytes, bytearray, Image, ToolOutput)) or is_builtin(value):
+    if isinstance(value, (str, bytes, bytearray, Image, Document, ToolOutput)) or is_builtin(value):
         return None
     try:
         encoded = msgspec.json.encode(value)
@@ -170,4 +170,5 @@ def _sendable(value: object) -> ToolOutput:
         [well_formed(str(file)) for file in output.files],
         bool(output.error),
         bool(output.unfinished),
+        [Document(bytes(d.data), d.media_type, well_formed(d.name)) for d in output.documents],
     )

@@ -149,7 +149,10 @@ class _Process:
                         return output
                     case Returned(output, bytes(value)):
                         return RunOutput(
-                            output.text, output.images, value=msgspec.json.decode(value)
+                            output.text,
+                            output.images,
+                            documents=output.documents,
+                            value=msgspec.json.decode(value),
                         )
                     case Crash() as crash:
                         raise crash.exception()

@@ -11,11 +11,13 @@ from greenroom.bus import InvalidArgument
 from greenroom.kernel import LimitExceeded, Limits
 
 from .events import SessionUpdated
-from .messages import Image
+from .messages import PDF, Document, Image
 from .records import Todo
 from .types import codec_for
 
 T = TypeVar("T")
+
+MOST_DOCUMENTS = 1000
 
 _NAME_BYTES = 1024
 
@@ -48,6 +50,43 @@ def image_bytes(limits: Limits, images: Sequence[Image]) -> int:
             case _:
                 raise wrong
     return sum(len(image.data) for image in images)
+
+
+def document_bytes(limits: Limits, documents: Sequence[Document]) -> int:
+    """Check one message's documents, and give the size of their data."""
+    wrong = InvalidArgument("documents must be a list of Document(data: bytes, media_type, name)")
+    if not isinstance(documents, Sequence):
+        raise wrong
+    if len(documents) > MOST_DOCUMENTS:
+        raise LimitExceeded(
+            f"the message has {len(documents):,} documents; the limit is {MOST_DOCUMENTS:,}"
+        )
+    size = 0
+    for document in documents:
+        match document:
+            case Document(bytes(data), str(media_type), str(name)) if media_type.isascii():
+                limits.check_size(len(media_type), "a document's media_type", _NAME_BYTES)
+            case _:
+                raise wrong
+        if limits.text(name, "a document's name", _NAME_BYTES) != name:
+            raise InvalidArgument(f"a document's name is not valid Unicode: {name!r}")
+        limits.check_size(size := size + len(data), "the documents", limits.message_bytes)
+        _check_content(document)
+    return size
+
+
+def _check_content(document: Document) -> None:
+    what = f"the document {document.name!r}" if document.name else "a document"
+    if document.media_type == PDF:
+        if b"%PDF-" not in document.data[:1024]:
+            raise InvalidArgument(f"{what} has the type {PDF}, and is not a PDF")
+    elif not document.media_type.startswith("text/"):
+        raise InvalidArgument(f"{what} has the type {document.media_type!r}, not {PDF} or text/*")
+    else:
+        try:
+            document.data.decode()
+        except UnicodeDecodeError:
+            raise InvalidArgument(f"{what} is not UTF-8; Document.from_bytes converts it") from None
 
 
 def update(limits: Limits, **given: object) -> SessionUpdated:

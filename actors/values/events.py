@@ -14,7 +14,7 @@ from greenroom.kernel import Restarted
 from greenroom.kernel.journal import LOST as LOST
 from greenroom.kernel.journal import Deleted as Deleted
 
-from .messages import NO_USAGE, Image, Message, Outcome, ToolCall, Usage
+from .messages import NO_USAGE, Document, Image, Message, Outcome, ToolCall, Usage
 from .options import NO_OPTIONS, TurnOptions, WhenBusy
 from .quotas import Charge, Quota
 from .records import Approval, Closing, MemoryEntry, Question, Restoration, Todo, TurnResult
@@ -117,10 +117,12 @@ class InputAccepted(Fact, frozen=True):
     """A hook changed `text`, so a repeat of its key cannot be compared with it."""
     trace: dict[str, str] | None = None
     """The W3C trace context that its turn's spans are children of."""
+    documents: tuple[Document, ...] = ()
 
     @property
     def needs_version_2(self) -> bool:
-        return self.narrowed is not None or self.cron is not None or bool(self.options.client_tools)
+        is_new = self.narrowed is not None or self.cron is not None
+        return is_new or bool(self.options.client_tools or self.documents)
 
 
 class InputDue(Fact, frozen=True):

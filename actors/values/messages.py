@@ -27,6 +27,8 @@ INTERIM = "greenroom.interim"
 EDITED = "greenroom.edited"
 """The metadata key under which a result has its call's arguments, if an approval edited them."""
 
+PDF = "application/pdf"
+
 Outcome = Literal["ok", "error", "denied", "never_ran", "cancelled", "unknown"]
 """How a tool call ended. `cancelled` and `unknown` both mean that it had started."""
 
@@ -129,6 +131,38 @@ class Image(Struct, frozen=True, gc=False, tag="image"):
         return base64.b64encode(self.data).decode()
 
 
+class Document(Struct, frozen=True, gc=False, tag="document", omit_defaults=True):
+    """An attached file: a PDF, or text in UTF-8 whose `media_type` starts with `text/`."""
+
+    data: bytes
+    media_type: str
+    name: str = ""
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> "Document":
+        """Read a PDF, or a text file in any encoding. Raises `InvalidArgument` for other files."""
+        return cls.from_bytes(Path(path).read_bytes(), Path(path).name)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "") -> "Document":
+        """As `from_file`, for a file that has been read."""
+        import chardet
+
+        if data.startswith(b"%PDF-"):
+            return cls(data, PDF, name)
+        if (encoding := chardet.detect(data)["encoding"]) is None:
+            raise InvalidArgument(f"{name or 'the file'} is neither a PDF nor text")
+        return cls(data.decode(encoding, "replace").encode(), "text/plain", name)
+
+    @property
+    def text(self) -> str | None:
+        """None for a PDF."""
+        return None if self.media_type == PDF else self.data.decode(errors="replace")
+
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
 class ToolCall(Struct, frozen=True, gc=False, tag="tool_call", omit_defaults=True):
     """A model's request to run a tool. The session gives it an `id` that no other call has."""
 
@@ -153,11 +187,11 @@ class ProviderBlock(Struct, frozen=True, gc=False, tag="provider_block"):
     data: dict[str, Any]
 
 
-Part = Text | Reasoning | Image | ToolCall | ToolResult | ProviderBlock
+Part = Text | Reasoning | Image | Document | ToolCall | ToolResult | ProviderBlock
 
 
 class Message(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One entry of a conversation. A `tool` message holds one `ToolResult`, then any images."""
+    """One entry of a conversation. A `tool` message holds one `ToolResult`, then any files."""
 
     topic: ClassVar[str] = "message.added"
     role: Role
@@ -180,6 +214,10 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def images(self) -> list[Image]:
         return [part for part in self.parts if isinstance(part, Image)]
+
+    @property
+    def documents(self) -> list[Document]:
+        return [part for part in self.parts if isinstance(part, Document)]
 
     @property
     def result(self) -> ToolResult | None:

@@ -71,14 +71,14 @@ class Question(Struct, frozen=True):
 class Wait(Struct, frozen=True, gc=False, omit_defaults=True):
     """Something that a turn is waiting for."""
 
-    kind: Literal["approval", "question", "signal", "sleep", "model", "quota"]
+    kind: Literal["approval", "question", "signal", "sleep", "model", "quota", "reply"]
     name: str = ""
     """The call's id, the question's id, or the name of the signal, the model or the limit."""
     until: datetime | None = None
     since: datetime | None = None
-    """Set for a model or a quota."""
+    """Set for a model, a quota or a reply."""
     error: str | None = None
-    """The last error of a model that is unavailable. Without one, all its slots are in use."""
+    """The model's last error. A `model` wait without one means that all its slots are in use."""
 
 
 class Timer(Struct, frozen=True):

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
 
-from greenroom.actors import Image, SessionCalls, SessionInfo, TurnOptions
+from greenroom.actors import Document, Image, SessionCalls, SessionInfo, TurnOptions
 from greenroom.actors.values.options import WhenBusy
 from greenroom.actors.values.records import ExportFormat
 from greenroom.bus import Event
@@ -47,9 +47,12 @@ class RemoteSession(SessionCalls):
         options: TurnOptions | None = None,
         at: datetime | timedelta | None = None,
         images: Sequence[Image] = (),
+        documents: Sequence[Document] = (),
     ) -> RemoteTurn:
         due, delay = (None, at.total_seconds()) if isinstance(at, timedelta) else (at, None)
-        send = calls.Send(self.id, text, key, metadata, when_busy, options, due, delay, images)
+        send = calls.Send(
+            self.id, text, key, metadata, when_busy, options, due, delay, images, documents
+        )
         return RemoteTurn(self._caller, self.id, (await self._call(send)).turn_id)
 
     async def turn(self, id: str) -> RemoteTurn:

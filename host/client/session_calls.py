@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, defstruct
 from msgspec.structs import replace
 
 from greenroom.actors import (
+    Document,
     Image,
     Session,
     SessionInfo,
@@ -102,6 +103,7 @@ class Send(OnSession[TurnId], frozen=True):
     at: Annotated[datetime, Meta(tz=True)] | None = None
     delay: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
     images: Sequence[Image] = ()
+    documents: Sequence[Document] = ()
 
     async def on(self, session: Session) -> TurnId:
         if self.at is not None and self.delay is not None:
@@ -114,6 +116,7 @@ class Send(OnSession[TurnId], frozen=True):
             options=self.options,
             at=self.at if self.delay is None else timedelta(seconds=self.delay),
             images=self.images,
+            documents=self.documents,
         )
         return TurnId(session.id, turn.id)
 

@@ -9,6 +9,7 @@ import msgspec
 
 from greenroom.actors import (
     CallDenied,
+    Document,
     Image,
     OutcomeUnknown,
     RunOutput,
@@ -106,6 +107,8 @@ def tool_value(kind: Any, returned: object) -> Any:
         return returned
     if kind is Image and returned.images:
         return returned.images[0]
+    if kind is Document and returned.documents:
+        return returned.documents[0]
     if kind in (str, Any, ToolOutput):
         return returned.text
     if isinstance(returned, RunOutput):
