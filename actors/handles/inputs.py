@@ -26,7 +26,7 @@ def accepted(
     options: TurnOptions | None,
     at: datetime | timedelta | None,
     images: Sequence[Image],
-    documents: Sequence[Document],
+    documents: Sequence[Document] = (),
 ) -> ev.InputAccepted:
     limits = settings.limits
     if not (settings.accepting or calling.get()):
