@@ -47,7 +47,7 @@ from .values.errors import (
     TurnNotFound,
     TurnTimeout,
 )
-from .values.history import last_rounds, tokens_used
+from .values.history import last_rounds, opening, tokens_used
 from .values.ids import child_id, is_child_id, parse_child_id
 from .values.messages import (
     Document,
@@ -175,6 +175,7 @@ __all__ = [
     "events",
     "is_child_id",
     "last_rounds",
+    "opening",
     "parse_child_id",
     "shown",
     "tokens_used",

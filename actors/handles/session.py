@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -13,14 +14,14 @@ from greenroom.bus import Event, InvalidArgument
 from greenroom.bus.copying import isolated
 from greenroom.bus.patterns import check_own_topic
 from greenroom.bus.tenancy import tenant_of
-from greenroom.kernel import check_choice
+from greenroom.kernel import SessionNotFound, check_choice
 from greenroom.kernel.journal import Query, short_hash
 
 from ..ports.agent import Agent
 from ..ports.session import SessionCalls
 from ..rules import calls, closing, record, runs, turns
 from ..rules.state import SessionState
-from ..session.mail import Inspect
+from ..session.mail import Inspect, PendingReplies
 from ..session.requests import CheckedAnswer, CheckedEdit, CompactNow
 from ..transfer import exporting, forking
 from ..values import checks
@@ -44,6 +45,7 @@ from ..values.records import (
     Summary,
     Timer,
     Todo,
+    Wait,
 )
 from . import inputs, reading, streams
 from .git import inspect_git
@@ -208,10 +210,15 @@ class Session(SessionCalls):
 
     async def status(self) -> Status:
         status = await self._inspect(partial(reading.status, self._ports.agents))
+        if status.turn_id and (replies := await self._pending_replies(self._id)):
+            status = replace(status, waiting_for=(*status.waiting_for, *replies))
         if status.state not in ("tool_exec", "awaiting_approval"):
             return status
         below = await self._store.sub_agents(await self._store.listing(self._id))
         waits = (*status.waiting_for, *(wait for row in below for wait in row.waiting_for))
+        for row in below:
+            if row.state == "streaming" and not row.waiting_for:
+                waits += (*await self._pending_replies(row.id),)
         asks = (
             any(wait.kind in ("approval", "question") for wait in waits) or await self.approvals()
         )
@@ -220,6 +227,14 @@ class Session(SessionCalls):
         return replace(
             status, state=state, waiting_for=waits, problem=status.problem or next(held, None)
         )
+
+    async def _pending_replies(self, session_id: str) -> list[Wait]:
+        with suppress(SessionNotFound):  # it has just been deleted
+            waits: list[Wait] = await self._ports.mail.ask(
+                session_id, PendingReplies(), urgent=True
+            )
+            return waits
+        return []
 
     async def messages(self, last: int | None = None, before: str | None = None) -> list[Message]:
         if last is not None and last < 0:

@@ -21,12 +21,14 @@ from .model import Model, ModelReply, ModelRequest, ToolSpec
 from .runs import RunLog
 from .tools import Context, Tool, takes
 
+Models = str | Model | Sequence[str | Model]
+
 
 class Agent(Struct, frozen=True, kw_only=True, eq=False):
     """A model, instructions and tools, under a name by which sessions find it after a restart."""
 
-    model: str | Model = ""
-    """`provider:model`, or a `Model`. An agent that has a `loop` may do without."""
+    model: Models = ""
+    """`provider:model`, a `Model`, or a list to fall back along. A `loop` may do without."""
     name: str = "default"
     instructions: str | Callable[[Context[Any]], str | Awaitable[str]] = ""
     """A callable is asked before each model step. It must not block."""
@@ -39,7 +41,7 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
     """What another agent is told when this one is its tool."""
     output: Any = None
     """A msgspec or pydantic type. The final answer is validated as one."""
-    small_model: str | Model | None = None
+    small_model: Models | None = None
     """For titles and summaries. None uses `model`."""
     sampling: Sampling = Sampling()
     max_steps: int = 50
@@ -65,9 +67,13 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
     def __post_init__(self) -> None:
         if not (self.name and isinstance(self.name, str)):
             raise InvalidArgument(f"an agent's name is some text, not {self.name!r}")
-        if not (isinstance(self.model, (str, Model)) and (self.model or self.loop)):
+        if not (_are_models(self.model) and (self.model or self.loop)):
             raise InvalidArgument(
                 f"agent {self.name!r} needs a Model or a name such as 'offline', not {self.model!r}"
+            )
+        if not (self.small_model is None or _are_models(self.small_model)):
+            raise InvalidArgument(
+                f"small_model of agent {self.name!r} cannot be {self.small_model!r:.80}"
             )
         for field, items in (("tools", self.tools), ("handoffs", self.handoffs)):
             if isinstance(items, str) or not isinstance(items, Sequence):
@@ -83,6 +89,12 @@ class Agent(Struct, frozen=True, kw_only=True, eq=False):
                 raise InvalidArgument(
                     f"{field} of agent {self.name!r} must be above 0, and at most {_LARGEST:,}"
                 )
+
+
+def _are_models(given: object) -> bool:
+    if isinstance(given, (list, tuple)):
+        return bool(given) and all(each and isinstance(each, (str, Model)) for each in given)
+    return isinstance(given, (str, Model))
 
 
 class Reply(Struct, frozen=True, gc=False):
@@ -192,7 +204,6 @@ class Loop(ABC):
 _LARGEST = 10**10  # as seconds from now, still a date
 _KINDS: dict[str, Any] = {
     "description": str,
-    "small_model": str | Model | None,
     "sampling": Sampling,
     "loop": Loop | None,
     "budget": Budget | None,

@@ -13,6 +13,7 @@ has been answered since its first.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from math import inf
 
@@ -186,7 +187,10 @@ class Capacity:
 class Slot:
     """A claim on a `Capacity`, from joining its queue until `release`."""
 
-    __slots__ = ("_timer", "capacity", "failed_at", "granted", "granted_at", "on_grant", "place")
+    error: str | None = None
+    """Why its request is being tried again. A model that retries sets it, for `status()`."""
+    has_fallback = False
+    """Another model is asked if its request fails, so long retries only lose time."""
 
     def __init__(self, capacity: Capacity, place: Place, failed_at: float = inf) -> None:
         self.capacity = capacity
@@ -216,6 +220,19 @@ class Slot:
         self.on_grant, self.place = granted.set, self.place._replace(started=True)
         self.join()
         await granted.wait()
+
+    async def acquire_unless_down(self, patience: float) -> bool:
+        """As `acquire`, but look every `patience` seconds, and give up if the provider is away."""
+        granted = asyncio.Event()
+        self.on_grant, self.place = granted.set, self.place._replace(started=True)
+        self.join()
+        while not self.granted:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await granted.wait()
+            if self.capacity.problem:
+                break
+        return self.granted
 
     def release(self) -> None:
         """Give the slot back, or leave the queue. Safe to repeat."""

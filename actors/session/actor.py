@@ -31,7 +31,7 @@ from ..values import events as ev
 from . import backlog, inputs
 from .billing import MINUTE
 from .job import JobServices
-from .mail import Ending, Inspect, Reload, SignalWanted
+from .mail import Ending, Inspect, PendingReplies, Reload, SignalWanted
 from .outbox import Outbox
 from .requests import InputLine, ScreenedSend, SlowRequest
 from .scheduler import Scheduler
@@ -128,7 +128,9 @@ class SessionActor(VirtualActor):
         if self._settings.read_only:  # the writer will not tell us of changes
             self._state = None
 
-    def _receive(self, state: SessionState, message: Command | Inspect | SlowRequest) -> None:
+    def _receive(
+        self, state: SessionState, message: Command | Inspect | PendingReplies | SlowRequest
+    ) -> None:
         value: object
         if self._screening and type(message) is Send and not message.screened:
             message = ScreenedSend(message.input, self._screening)
@@ -141,6 +143,8 @@ class SessionActor(VirtualActor):
                 raise SessionNotFound.named(self._id)
             elif isinstance(message, Inspect):
                 value = message.read(state)
+            elif isinstance(message, PendingReplies):
+                value = self._jobs.pending_replies()
             else:
                 message.serve(self._jobs.make(StepJob, state, ""), partial(self._decision, state))
                 return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import pykka
 from msgspec import Struct
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from greenroom.bus import InvalidArgument, Log, failure_fields
 from greenroom.kernel import LimitExceeded, Limits, PluginError, Registry
 
-from ..ports.agent import Agent, Loop
+from ..ports.agent import Agent, Loop, Models
+from ..ports.fallback import Fallback
 from ..ports.model import Model, Provider
 from ..ports.tools import Tool, Toolset
 from ..tools.agents import AgentTool, HandoffTool
@@ -102,6 +103,7 @@ class AgentRegistry:
         self._plugin_tools = self._by_name(Tool)
         self._models: dict[str, Model] = {}
         self._given_models: dict[str, Model] = {}
+        self._fallbacks: dict[tuple[int, ...], Model] = {}
         self._actors: dict[object, list[Tool]] = {}
         self._agents: dict[str, Agent] = {}
         for agent in agents:
@@ -150,9 +152,9 @@ class AgentRegistry:
             )
         return found
 
-    def model(self, name: str | Model) -> Model:
+    def model(self, name: Models) -> Model:
         if not isinstance(name, str):
-            return name
+            return self._fallback(name) if isinstance(name, (list, tuple)) else cast(Model, name)
         if (model := self._given_models.get(name) or self._models.get(name)) is None:
             prefix, _, rest = name.partition(":")
             if prefix not in self._providers:
@@ -164,6 +166,13 @@ class AgentRegistry:
                 self._models.clear()
             model = self._models[name] = self._providers[prefix].make(rest)
         return model
+
+    def _fallback(self, names: Sequence[str | Model]) -> Model:
+        """Agents with the same list share what it has learnt of its models."""
+        models = [self.model(name) for name in names]
+        if (key := tuple(map(id, models))) not in self._fallbacks:
+            self._fallbacks[key] = Fallback(models) if models[1:] else models[0]
+        return self._fallbacks[key]
 
     def model_for(self, agent: Agent, selected: Mapping[str, str], wanted: str | None) -> Model:
         """The turn's choice wins over the session's, and that over the agent's."""
@@ -207,9 +216,10 @@ class AgentRegistry:
         if agent.name in self._agents:
             raise InvalidArgument(f"two agents are named {agent.name!r}; give each its own name")
         self._agents[agent.name] = agent
-        for model in filter(None, (agent.model, agent.small_model)):
-            made = self.model(model)
-            self._given_models[model if isinstance(model, str) else made.name] = made
+        for given in filter(None, (agent.model, agent.small_model)):
+            for model in given if isinstance(given, (list, tuple)) else [given]:
+                made = self.model(model)
+                self._given_models[model if isinstance(model, str) else made.name] = made
         for helper in (
             *agent.tools,
             *agent.handoffs,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 
@@ -46,6 +47,8 @@ class Job:
     """`state` is the actor's own, so it may change at any `await`."""
 
     task: asyncio.Task[None]
+    shown_at: datetime | None = None
+    """When it last published a live event."""
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Job:
     def show(self, data: ev.Live) -> None:
         """Publish a live event."""
         turn_id, now = self.turn.id if self.turn else None, self.services.settings.clock()
+        self.shown_at = now
         self.outbox.show(Event(data.topic, self.session_id, turn_id, None, now, data, True))
 
     def new_key(self) -> str:

@@ -32,6 +32,10 @@ class Inspect(Struct, frozen=True):
     read: Callable[[SessionState], object]
 
 
+class PendingReplies(Struct, frozen=True):
+    """Answered with a `Wait` for each model request that is silent, or is being tried again."""
+
+
 class Reload(Struct, frozen=True):
     """The journal was changed by someone other than the actor."""
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from greenroom.bus import GreenroomError
 from greenroom.kernel import Limits, well_formed
 
+from ..ports.capacity import Slot
 from ..ports.model import Model, ModelError
 from ..values import events as ev
 from ..values.history import tokens_used
@@ -50,6 +51,7 @@ class Meter:
         self._size = 0
         self._usage = NO_USAGE
         self.answered = False
+        self.slot: Slot | None = None
         self.retried = NO_USAGE
         """The usage of the attempts that failed."""
 
@@ -80,6 +82,11 @@ class Meter:
         self._text, self._reasoning, self._size, self._usage = bytearray(), bytearray(), 0, NO_USAGE
         if self.show:
             self.show(ev.TurnReset())
+
+    @property
+    def has_text(self) -> bool:
+        """Whether the current attempt has streamed anything."""
+        return self._size > 0
 
     def shown(self) -> ev.Delta:
         return ev.Delta(self._text.decode(), self._reasoning.decode())

@@ -1,6 +1,8 @@
 """Makes one step's model requests: each in a slot of its model, and charged to its tenant."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
 from functools import partial
 
 from greenroom.bus.retry import backoff
@@ -8,16 +10,22 @@ from greenroom.kernel import well_formed
 from greenroom.kernel.journal import short_hash
 
 from ..ports.capacity import Capacity, Slot, current
+from ..ports.fallback import Ask, Fallback
 from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ModelUnavailable
 from ..values.errors import QuotaExceeded, TurnFailed
 from ..values.events import TurnPaused
 from ..values.quotas import Charge
+from ..values.records import Wait
 from . import request_trace
 from .admission import place_of
 from .job import Job
 from .meter import Meter
 
+_Request = Callable[[], Awaitable[ModelReply]]
+
 _LONGEST_OWN_WAIT = 8.0
+_SILENCE = timedelta(seconds=2)
+_WAIT_FOR_A_PROBE = 1.0
 
 
 class Requester:
@@ -30,6 +38,7 @@ class Requester:
         self._tenant = job.state.listing.tenant
         self._usage_at_start = job.turn.usage.total_tokens if job.turn else 0
         self._charges = 0
+        self._open: dict[Meter, tuple[Model, datetime]] = {}
         self._hold: tuple[Model, ModelUnavailable, Slot] | None = None
 
     def release_slot(self) -> None:
@@ -41,40 +50,73 @@ class Requester:
         self.release_slot()
         self._hold = None
 
-    async def generate(self, model: Model, request: ModelRequest, meter: Meter) -> ModelReply:
-        """Raises `TurnFailed` if the tenant's quota does not allow the request."""
-        uncharged = self._job.services.billing.uncharged
+    def pending(self) -> list[Wait]:
+        """The requests that are being tried again, or have shown nothing for a while."""
+        waits, now = [], self._job.services.settings.clock()
+        for meter, (model, since) in self._open.items():
+            error = meter.slot.error if meter.slot and not meter.has_text else None
+            if meter.has_text:
+                since = max(since, self._job.shown_at or since)
+            if error or now - since >= _SILENCE:
+                waits.append(Wait("reply", model.name, None, since, error and well_formed(error)))
+        return waits
+
+    async def fall_back(self, models: Fallback, ask: Ask, can_shrink: bool) -> ModelReply:
+        """The step's slot is of the models as a whole. `ask` is to call `generate` for one."""
+        answer = partial(models.first_answer, ask, can_shrink=can_shrink)
+        if models.capacity:
+            return await self._in_slot(models, self._slot_of(models.capacity), answer)
+        return await answer()
+
+    async def generate(
+        self, model: Model, request: ModelRequest, meter: Meter, has_next: bool | None = None
+    ) -> ModelReply:
+        """`has_next` is given for a model of a fallback.
+
+        Raises:
+            TurnFailed: The tenant's quota does not allow the request.
+        """
+        job = self._job
+        uncharged = job.services.billing.uncharged
         if self._tenant:
             await self._check_quota(self._tenant, model)
             uncharged[meter] = self._charge
+        self._open[meter] = model, job.services.settings.clock()
+        ask = partial(request_trace.generate, job, model, request, meter)
         try:
-            if model.capacity:
-                reply = await self._in_slot(model, model.capacity, request, meter)
-            else:
+            if not model.capacity:
                 self.release_slot()
-                reply = await request_trace.generate(self._job, model, request, meter)
+                reply = await ask()
+            elif has_next is None:
+                meter.slot = self._slot_of(model.capacity)
+                reply = await self._in_slot(model, meter.slot, ask)
+            else:
+                meter.slot = Slot(model.capacity, place_of(job.state))
+                meter.slot.has_fallback = has_next
+                reply = await _as_one_choice(model, meter.slot, ask)
             meter.answered = True
             return reply
         finally:
+            del self._open[meter]
             is_due = uncharged.pop(meter, None)  # unless a stop has charged it
             if is_due and (charged := self._charge(meter)) and not _is_cancelled():
                 await charged
 
     # The model's capacity
 
-    async def _in_slot(
-        self, model: Model, capacity: Capacity, request: ModelRequest, meter: Meter
-    ) -> ModelReply:
+    def _slot_of(self, capacity: Capacity) -> Slot:
         if self._slot and self._slot.capacity is capacity:
             slot, self._slot = self._slot, None
-        else:
-            self.release_slot()
-            slot = Slot(capacity, place_of(self._job.state))
-        token = current.set(slot if self._home else None)
+            return slot
+        self.release_slot()
+        return Slot(capacity, place_of(self._job.state))
+
+    async def _in_slot(self, model: Model, slot: Slot, ask: _Request) -> ModelReply:
+        capacity, token = slot.capacity, current.set(slot if self._home else None)
         try:
             if not slot.granted:
                 await slot.acquire()
-            reply = await request_trace.generate(self._job, model, request, meter)
+            reply = await ask()
             capacity.answered(slot)
             return reply
         except ModelUnavailable as error:
@@ -131,6 +173,20 @@ class Requester:
         charge = Charge(key, meter.model.name, usage, short_hash(job.state.listing.root))
         billing = job.services.billing
         return billing.charge(self._tenant, charge, bool(turn and billing.may_be_charged(turn)))
+
+
+async def _as_one_choice(model: Model, slot: Slot, ask: _Request) -> ModelReply:
+    """Ask a model of a fallback. Its failure holds no turn, so its capacity is not told of it."""
+    capacity, token = slot.capacity, current.set(slot)
+    try:
+        if not await slot.acquire_unless_down(_WAIT_FOR_A_PROBE):
+            raise ModelUnavailable(capacity.problem or f"{model.name} is unavailable")
+        reply = await ask()
+        capacity.answered(slot)
+        return reply
+    finally:
+        current.reset(token)
+        slot.release()
 
 
 def _is_cancelled() -> bool:

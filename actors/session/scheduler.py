@@ -26,7 +26,7 @@ from ..rules.state import OpenCall, RunningTurn, SessionState
 from ..rules.turns import AwaitAdmission
 from ..values import events as ev
 from ..values.messages import Message
-from ..values.records import Approval
+from ..values.records import Approval, Wait
 from .admission import StepStage
 from .background import FindSignalWait, PassSignal, ReportUsage, RunHooks, StopChild, WriteTitle
 from .job import Job, JobServices
@@ -243,6 +243,10 @@ class Scheduler:
         if key in self._held:
             return "held" if type(self._held[key].command) is AwaitAdmission else "started"
         return "started" if key in self._running else None
+
+    def pending_replies(self) -> list[Wait]:
+        steps = (job for job in self._running.values() if isinstance(job, StepJob))
+        return [wait for step in steps for wait in step.requester.pending()]
 
     def stop(self) -> None:
         self.stopped = True

@@ -5,6 +5,7 @@ Limits, usage and what can be stored are enforced here, so that they hold for ev
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 from typing import Any, Literal
 
@@ -12,8 +13,9 @@ from greenroom.bus import GreenroomError, Log, failure_fields
 from greenroom.kernel import well_formed
 
 from ..ports.agent import Agent, Compaction, Reply
+from ..ports.fallback import Fallback
 from ..ports.hooks import Deny
-from ..ports.model import Model, ModelReply, ModelRequest, ToolSpec
+from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ToolSpec
 from ..ports.runs import RunLog
 from ..ports.tools import Context
 from ..rules import record, turns
@@ -21,7 +23,7 @@ from ..rules.decision import Command, Draft
 from ..rules.state import RunningTurn, SessionState
 from ..values import events as ev
 from ..values.errors import TurnFailed
-from ..values.history import last_rounds, paired, window
+from ..values.history import last_rounds, opening, paired, window
 from ..values.messages import (
     NO_USAGE,
     SUMMARY,
@@ -41,6 +43,9 @@ from .run_log import StoredLog
 from .screening import AnswerScreen, text_of
 
 log = Log("greenroom.session")
+
+_STANDING = "These instructions opened the conversation, and still hold:\n\n"
+_LONGEST_INSTRUCTIONS = 20_000
 
 
 def budgets_left(
@@ -176,12 +181,37 @@ class StepJob(Job):
             if isinstance(verdict, Deny):
                 raise TurnFailed(f"the request was denied: {verdict.reason}", "denied")
             request = verdict
+        if isinstance(model, Fallback):
+            last_round = last_rounds(request.messages, 0, inf, estimate_tokens)
+            can_shrink = self.agent.auto_compact and last_round > opening(request.messages)
+            ask = partial(self._ask_one_choice, request, stream)
+            return await self.requester.fall_back(model, ask, can_shrink)
+        return await self._ask(model, request, self._new_meter(model, request, stream))
+
+    def _new_meter(self, model: Model, request: ModelRequest, stream: bool) -> Meter:
         meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
         self._meters += (meter,)
-        reply = await self.requester.generate(model, request, meter)
-        if self._screen and stream:
+        return meter
+
+    async def _ask(
+        self, model: Model, request: ModelRequest, meter: Meter, has_next: bool | None = None
+    ) -> ModelReply:
+        reply = await self.requester.generate(model, request, meter, has_next)
+        if self._screen and meter.show:
             return await self._screen.model_reply(reply, meter.shown().text)
         return reply
+
+    async def _ask_one_choice(
+        self, request: ModelRequest, stream: bool, model: Model, has_next: bool
+    ) -> ModelReply:
+        """Each model of a fallback has its own meter, and so its own name and price."""
+        meter = self._new_meter(model, request, stream)
+        try:
+            return await self._ask(model, request, meter, has_next)
+        except ModelError:
+            if has_next and meter.has_text:
+                meter.reset()
+            raise
 
     def last_text(self) -> str:
         return self.turn.text if self.turn else ""
@@ -264,8 +294,22 @@ class StepJob(Job):
         if not end or (end < len(ids) and self.messages[end].role == "tool"):
             raise ValueError("a compaction must end with the last message of a round")
         text, draft = self.services.settings.limits.text(result.summary, "a summary"), self.draft()
-        summary = Message("user", (Text(text),), model=draft.model, metadata={SUMMARY: True})
+        parts = (*_standing_instructions(self.messages[:end]), Text(text))
+        summary = Message("user", parts, model=draft.model, metadata={SUMMARY: True})
         return record.Compact(summary, result.through, draft.usage + draft.other_usage, turn_id)
+
+
+def _standing_instructions(messages: Sequence[Message]) -> Sequence[Part]:
+    """The opening system messages, which each summary carries word for word as its first part."""
+    texts = []
+    for message in messages[: opening(messages)]:
+        first = message.parts[0] if message.parts else None
+        if not message.is_summary:
+            texts.append(message.text)
+        elif isinstance(first, Text) and first.text.startswith(_STANDING):
+            texts.append(first.text.removeprefix(_STANDING).rstrip("\n"))
+    text = "\n\n".join(texts)
+    return [Text(f"{_STANDING}{text}\n\n")] if 0 < len(text) <= _LONGEST_INSTRUCTIONS else []
 
 
 def _draft_of(meters: Sequence[Meter], parts: tuple[Part, ...] | None) -> Draft:

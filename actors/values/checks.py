@@ -77,7 +77,7 @@ def document_bytes(limits: Limits, documents: Sequence[Document]) -> int:
 
 def _check_content(document: Document) -> None:
     what = f"the document {document.name!r}" if document.name else "a document"
-    if document.media_type == PDF:
+    if document.is_pdf:
         if b"%PDF-" not in document.data[:1024]:
             raise InvalidArgument(f"{what} has the type {PDF}, and is not a PDF")
     elif not document.media_type.startswith("text/"):

@@ -11,9 +11,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from .messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult, estimate_tokens
+from .messages import (
+    EDITED,
+    Document,
+    Image,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    estimate_tokens,
+)
 
 _BYTES_A_MESSAGE = 400
+_MOST_PINNED = 16
 
 
 class SavedHistory(msgspec.Struct, frozen=True, gc=False):
@@ -31,8 +42,10 @@ def memory_size(message: Message) -> int:
     for part in message.parts:
         if isinstance(part, (Text, ToolResult, Reasoning)):
             size += len(part.text)
+        elif isinstance(part, (Image, Document)):
+            size += len(part.data)
         else:
-            size += len(part.data if isinstance(part, Image) else msgspec.json.encode(part))
+            size += len(msgspec.json.encode(part))
     return size
 
 
@@ -62,6 +75,14 @@ def last_rounds(
     return start
 
 
+def opening(messages: Sequence[Message]) -> int:
+    """How many messages stay in front of any window: a summary, or the first system messages."""
+    for place, message in enumerate(messages):
+        if not (message.role == "system" or message.is_summary):
+            return place
+    return len(messages)
+
+
 def window(
     messages: list[Message],
     count: int | None,
@@ -70,7 +91,7 @@ def window(
 ) -> list[Message]:
     """The newest rounds within `count` messages and `size`, opening with a user's message.
 
-    A summary stays in front. So does the request that began a tool loop longer than the window.
+    The opening stays in front. So does the request that began a tool loop longer than the window.
     """
     if not (count or size) or not messages:
         return list(messages)
@@ -79,7 +100,7 @@ def window(
         room = size - sum(map(measure, pinned)) if size else inf
         return last_rounds(messages, (count or inf) - len(pinned), room, measure)
 
-    pinned = [messages[0]] if messages[0].is_summary else []
+    pinned = messages[: min(opening(messages), _MOST_PINNED)]
     start = start_beside(pinned)
     if start <= len(pinned):
         return list(messages)

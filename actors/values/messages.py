@@ -5,6 +5,7 @@ They have `gc=False`, because there are millions of them and they cannot form re
 
 import base64
 import mimetypes
+import re
 from datetime import datetime
 from math import inf
 from os import PathLike
@@ -28,6 +29,12 @@ EDITED = "greenroom.edited"
 """The metadata key under which a result has its call's arguments, if an approval edited them."""
 
 PDF = "application/pdf"
+
+_IMAGE_FORMATS = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)"
+    rb"|(?P<gif>GIF8[79]a.{0,1024}\0)|(?P<webp>RIFF....WEBPVP8)",
+    re.DOTALL,
+)
 
 Outcome = Literal["ok", "error", "denied", "never_ran", "cancelled", "unknown"]
 """How a tool call ended. `cancelled` and `unknown` both mean that it had started."""
@@ -117,8 +124,19 @@ class Reasoning(Struct, frozen=True, gc=False, tag="reasoning", omit_defaults=Tr
 
 
 class Image(Struct, frozen=True, gc=False, tag="image"):
+    """A picture. Data in a known format corrects `media_type`, as providers refuse a mismatch."""
+
     data: bytes
     media_type: str
+
+    def __post_init__(self) -> None:
+        if type(self.data) is bytes and (known := self.type_of(self.data)):
+            msgspec.structs.force_setattr(self, "media_type", known)
+
+    @staticmethod
+    def type_of(data: bytes) -> str | None:
+        """The media type of PNG, JPEG, GIF or WebP data."""
+        return f"image/{found.lastgroup}" if (found := _IMAGE_FORMATS.match(data)) else None
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> "Image":
@@ -155,9 +173,13 @@ class Document(Struct, frozen=True, gc=False, tag="document", omit_defaults=True
         return cls(data.decode(encoding, "replace").encode(), "text/plain", name)
 
     @property
+    def is_pdf(self) -> bool:
+        return self.media_type == PDF
+
+    @property
     def text(self) -> str | None:
         """None for a PDF."""
-        return None if self.media_type == PDF else self.data.decode(errors="replace")
+        return None if self.is_pdf else self.data.decode(errors="replace")
 
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
@@ -220,6 +242,10 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True):
         return [part for part in self.parts if isinstance(part, Document)]
 
     @property
+    def needs_version_2(self) -> bool:
+        return Document in map(type, self.parts)
+
+    @property
     def result(self) -> ToolResult | None:
         first = self.parts[0] if self.parts else None
         return first if isinstance(first, ToolResult) else None
@@ -237,10 +263,17 @@ class Message(Struct, frozen=True, gc=False, omit_defaults=True):
 
 _IMAGE_TOKENS = 1600
 _BYTES_A_TOKEN = 3.5  # prose has about 4 and JSON about 3
+_PDF_BYTES_A_TOKEN = 50  # a rough middle between text and scans
 
 
 def estimate_tokens(message: Message) -> int:
     """A guess that needs no tokenizer, for use where a provider has given no count."""
-    rest = [part for part in message.parts if not isinstance(part, Image)]
-    images = len(message.parts) - len(rest)
-    return int(len(msgspec.json.encode(rest)) / _BYTES_A_TOKEN) + images * _IMAGE_TOKENS
+    rest, tokens = [], 0.0
+    for part in message.parts:
+        if isinstance(part, Image):
+            tokens += _IMAGE_TOKENS
+        elif isinstance(part, Document):
+            tokens += len(part.data) / (_PDF_BYTES_A_TOKEN if part.is_pdf else _BYTES_A_TOKEN)
+        else:
+            rest.append(part)
+    return int(tokens + len(msgspec.json.encode(rest)) / _BYTES_A_TOKEN)

@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from greenroom.bus import InvalidArgument
 
@@ -26,6 +26,10 @@ class Sampling(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A budget of tokens for thinking; 0 turns thinking off."""
     extra: dict[str, Any] = {}
     """Fields added to the provider's request as they are."""
+
+    def __post_init__(self) -> None:
+        if isinstance(stop := cast(object, self.stop), str):  # one sequence, not its letters
+            force_setattr(self, "stop", (stop,) if stop else ())
 
 
 class Budget(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,11 +1,11 @@
 """The calls that belong to no one session: the catalogue's, the bus's and the runtime's own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from greenroom.actors import Approval, Question, Restoration, SessionInfo, Tool
+from greenroom.actors import Approval, Model, Question, Restoration, SessionInfo, Tool
 from greenroom.actors.ports.session import Count
 from greenroom.bus import GAP, Event, InvalidArgument, Parked, Pattern, Start, SubscriptionInfo
 from greenroom.bus.sizes import check_published_json
@@ -265,6 +265,13 @@ class Drop(Call[None], frozen=True):
         await runtime.bus.drop(self.name)
 
 
+def _name_of(model: str | Model | Sequence[str | Model]) -> str:
+    """Of a fallback, the first model's."""
+    if isinstance(model, Model):
+        return model.name
+    return model if isinstance(model, str) else _name_of(model[0])
+
+
 @route("GET /v1/agents")
 class GetAgents(Call[list[AgentInfo]], frozen=True):
     """List the agents, the default first."""
@@ -275,7 +282,7 @@ class GetAgents(Call[list[AgentInfo]], frozen=True):
         return [
             AgentInfo(
                 a.name,
-                a.model if isinstance(a.model, str) else a.model.name,
+                _name_of(a.model),
                 a.description,
                 tuple(each.name for each in a.tools if isinstance(each, Tool) and each.durable),
             )

@@ -11,6 +11,7 @@ import msgspec
 from litestar import Request
 from msgspec import Raw, Struct
 
+from greenroom.actors.values.checks import MOST_DOCUMENTS
 from greenroom.bus import InvalidArgument
 from greenroom.client import calls
 from greenroom.kernel import LimitExceeded, Limits
@@ -20,7 +21,7 @@ _CHEAP_BYTES = 1024 * 1024
 _SILENT_SECONDS = 30.0
 _AS_LONG_AS_A_MESSAGE = ("data", "arguments")
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},:"'))
-_PUNCTUATION_AN_IMAGE = 32
+_PUNCTUATION_A_FILE = 32
 
 
 class Bodies:
@@ -96,13 +97,14 @@ def check_fields(kind: type[calls.Request], body: bytearray, limits: Limits) -> 
         if bytes(text[:1]) == b'"':
             continue
         limit = limits.message_bytes if name in _AS_LONG_AS_A_MESSAGE else limits.metadata_bytes
-        most = _PUNCTUATION_AN_IMAGE * limits.message_images if name == "images" else limit
+        files = {"images": limits.message_images, "documents": MOST_DOCUMENTS}.get(name)
+        most = _PUNCTUATION_A_FILE * files if files else limit
         size = 0
         for start in range(0, len(text), _CHEAP_BYTES):
             size += len(bytes(text[start : start + _CHEAP_BYTES]).translate(None, _NOT_PUNCTUATION))
             if size > max(most, _CHEAP_BYTES):
-                if name == "images":
-                    raise LimitExceeded(f"a message has at most {limits.message_images:,} images")
+                if files:
+                    raise LimitExceeded(f"a message has at most {files:,} {name}")
                 limits.check_size(size, name, limit)
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-import msgspec
+from msgspec.structs import replace
 
 from greenroom.actors import (
     Agent,
@@ -11,6 +11,7 @@ from greenroom.actors import (
     ContextOverflow,
     Loop,
     Message,
+    Model,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -18,16 +19,14 @@ from greenroom.actors import (
     Step,
     Tool,
     ToolCall,
-    TurnFailed,
-    codec_for,
 )
 from greenroom.actors.events import InputAccepted
 from greenroom.bus import InvalidArgument
 
-from . import compaction
+from . import compaction, fitting
+from .outputs import with_output
 from .questions import AskClient
 
-_CORRECTION = "Your answer does not fit the required schema: "
 _TITLE_LENGTH = 80
 
 
@@ -37,10 +36,11 @@ class ChatLoop(Loop):
     takes_client_tools = waits_for_model = True
 
     async def step(self, step: Step) -> Reply | Compaction:
-        model, messages, options = step.model(), step.messages, step.options
+        model, options = step.model(), step.options
+        messages = fitting.fitted(step.messages, model.context_window)
         if compaction.is_near_limit(messages, model) and _can_compact(step):
             with suppress(ModelError):  # the request may still fit
-                return await compaction.summarise(step, compaction.older_rounds(messages))
+                return await compaction.summarise(step, compaction.older_rounds(step.messages))
         request = ModelRequest(
             await step.instructions(),
             messages,
@@ -49,15 +49,12 @@ class ChatLoop(Loop):
             options.sampling or step.agent.sampling,
             step.output_schema,
         )
-        try:
-            reply = await step.generate(model, request)
-        except ContextOverflow:
-            if not _can_compact(step):
-                raise
-            return await compaction.summarise(step, compaction.older_rounds(messages))
+        reply = await _ask_until_it_fits(step, model, request)
+        if isinstance(reply, Compaction):
+            return reply
         if step.output_schema is None or ToolCall in map(type, reply.parts):
             return Reply(reply.parts, None, reply.truncated)
-        return _with_output(step, reply)
+        return with_output(step, reply)
 
     async def compact(self, step: Step) -> Compaction | None:
         if all(message.is_summary for message in step.messages):
@@ -85,28 +82,26 @@ class _TitleLoop(ChatLoop):
     async def step(self, step: Step) -> Reply | Compaction:
         if isinstance(reply := await super().step(step), Compaction):
             return reply
-        first_line = "".join(_text_of(reply).splitlines()[:1])
+        text = Message("assistant", tuple(reply.parts)).text.strip()
+        first_line = "".join(text.splitlines()[:1])
         return Reply(reply.parts, first_line.strip("\"'#* ")[:_TITLE_LENGTH])
+
+
+async def _ask_until_it_fits(
+    step: Step, model: Model, request: ModelRequest
+) -> ModelReply | Compaction:
+    """After an overflow, compact. Where that cannot help, cut what is longest and ask again."""
+    while True:
+        try:
+            return await step.generate(model, request)
+        except ContextOverflow:
+            shorter = fitting.halved(request.messages)
+            if _can_compact(step) and not (shorter and compaction.ends_heavily(request.messages)):
+                return await compaction.summarise(step, compaction.older_rounds(step.messages))
+            if shorter is None:
+                raise
+            request = replace(request, messages=shorter)
 
 
 def _can_compact(step: Step) -> bool:
     return step.agent.auto_compact and compaction.has_older_rounds(step.messages)
-
-
-def _text_of(reply: ModelReply | Reply) -> str:
-    return Message("assistant", tuple(reply.parts)).text.strip()
-
-
-def _with_output(step: Step, reply: ModelReply) -> Reply:
-    """Check a final answer against the agent's `output` type. The model gets three tries."""
-    text = _text_of(reply).removeprefix("```json").removeprefix("```").removesuffix("```")
-    data = text.encode(errors="replace")
-    try:
-        codec_for(step.agent.output).load(output := msgspec.json.decode(data))
-        return Reply(reply.parts, output)
-    except (msgspec.DecodeError, InvalidArgument, RecursionError) as error:
-        if sum(message.text.startswith(_CORRECTION) for message in step.messages[-4:]) >= 2:
-            why = f"the answer does not fit its type: {error}"
-            raise TurnFailed(why, "invalid_output") from None
-        correction = f"{_CORRECTION}{error}. Answer again, with the JSON alone."
-        return Reply(reply.parts, correction=correction)

@@ -120,6 +120,8 @@ class RemoteModel(Model):
             else:
                 wait = self._wait_after(failure, retries)
                 retries += 1
+                if slot := self._endpoint.capacity.held_slot():
+                    slot.error = str(self._error(failure))
             log.info(
                 "model request is tried again", model=self.name, status=failure.status, wait=wait
             )
@@ -159,6 +161,10 @@ class RemoteModel(Model):
             raise self._error(failure)
         slot = capacity.held_slot()
         holds = settings.retries is None and slot and self._is_outage(failure)
+        before_moving_on = 1 if settings.retries is None else settings.retries
+        if slot and slot.has_fallback and (failure.wait or retries >= before_moving_on):
+            error = self._error(failure)
+            raise ModelUnavailable(str(error), failure.wait) if self._is_outage(failure) else error
         if (cap := settings.max_retry_delay) is None:
             cap = max(_LONGEST_DELAY, settings.outage_seconds if holds else 0)
         if failure.wait > cap:

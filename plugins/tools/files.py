@@ -1,7 +1,6 @@
 """The file tools."""
 
 import os
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from greenroom.actors import Context, Image, ToolError, ToolOutput, tool
+from greenroom.actors import Context, Document, Image, ToolError, ToolOutput, tool
 from greenroom.bus import InvalidArgument
 from greenroom.kernel import Plugin
 
@@ -20,12 +19,8 @@ from .text import SAMPLE, Encoding, Line, line_end, substitute, with_line_end
 from .workspace import Workspace, as_tool_error
 
 _LARGEST_IMAGE = 5 * 1024 * 1024
+_LARGEST_PDF = 10 * 1024 * 1024
 _WORKER_SECONDS = 30.0  # beyond a search's own limit, for its process to start
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)"
-    rb"|(?P<gif>GIF8[79]a.{0,1024}\0)|(?P<webp>RIFF....WEBPVP8)",
-    re.DOTALL,
-)
 
 Positive = Annotated[int, Meta(ge=1)]
 LineNumber = Annotated[int, Meta(ge=0)]  # models often write 0 for the start
@@ -83,8 +78,8 @@ class Files(Plugin):
 
     def _read(
         self, context: Context[Any], path: str, offset: LineNumber = 1, limit: Positive = 2000
-    ) -> str | Image:
-        """Read a text file, or look at a PNG, JPEG, GIF or WebP image.
+    ) -> str | Image | Document:
+        """Read a text file or a PDF, or look at a PNG, JPEG, GIF or WebP image.
 
         Args:
             path: Relative to the workspace.
@@ -94,9 +89,12 @@ class Files(Plugin):
         workspace = Workspace(context, self._store)
         with as_tool_error("read", path), workspace.open(workspace.resolve(path)) as file:
             start, size = file.read(SAMPLE), os.fstat(file.fileno()).st_size
-            if image := _IMAGE.match(start):
+            if media_type := Image.type_of(start):
                 _check_size(path, size, _LARGEST_IMAGE, "an image")
-                return Image(start, f"image/{image.lastgroup}")
+                return Image(start, media_type)
+            if start.startswith(b"%PDF-"):
+                _check_size(path, size, _LARGEST_PDF, "a PDF")
+                return Document.from_bytes(start, os.path.basename(path))
             if (encoding := Encoding.of(start, self._legacy)) is None:
                 raise ToolError(f"{path} is a binary file of {size:,} bytes.")
             lines = encoding.lines(file, self._output)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from greenroom.actors import (
+    Document,
     Image,
     ModelReply,
     ModelRequest,
@@ -84,8 +85,9 @@ def outcome_of(ended: tracing.Ended) -> Attributes:
 
 def input_of(work: tracing.Work) -> Attributes:
     match work.input:
-        case InputAccepted(text=text, images=images):
-            return {"gen_ai.input.messages": _json([_message("user", [Text(text), *images])])}
+        case InputAccepted(text=text, images=images, documents=documents):
+            given = _message("user", [Text(text), *images, *documents])
+            return {"gen_ai.input.messages": _json([given])}
         case ModelRequest(instructions=instructions, messages=messages):
             sent = [_message(message.role, message.parts) for message in messages]
             system = _json([*_parts([Text(instructions)])]) if instructions else None
@@ -130,6 +132,8 @@ def _parts(parts: Iterable[Part]) -> Iterator[dict[str, Any]]:
                 yield {"type": "tool_call_response", "id": id, "response": text}
             case Image(media_type=media_type):  # its bytes would swamp an exporter
                 yield {"type": "image", "mime_type": media_type}
+            case Document(media_type=media_type, name=name):
+                yield {"type": "document", "mime_type": media_type, "name": name}
 
 
 def _known(attributes: Attributes) -> Attributes:

@@ -73,7 +73,7 @@ async def test_a_transcript_too_long_for_the_small_model_is_read_in_pieces(host)
 
 
 async def test_a_failed_compaction_changes_nothing(host):
-    session = await host.session(small_model=Script(ModelError("down")))
+    session = await host.session(small_model=Script(*[ModelError("down")] * 9))
     await say(session, "hello")
     with pytest.raises(ModelError):
         await session.compact()
