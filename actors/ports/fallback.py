@@ -120,10 +120,9 @@ class Fallback(Model):
 
 
 def _combined(errors: Sequence[ModelError]) -> ModelError:
-    """One error of the kind that leaves a way on: a shorter request, or else a later one."""
+    """One error of the kind that leaves a way on: a later request, or else a shorter one."""
     text = "no model answered: " + "; ".join(map(str, errors))
-    if any(isinstance(error, ContextOverflow) for error in errors):
-        return ContextOverflow(text)
     if waits := [error.retry_after for error in errors if isinstance(error, ModelUnavailable)]:
         return ModelUnavailable(text, min(waits))
-    return ModelError(text)
+    overflowed = any(isinstance(error, ContextOverflow) for error in errors)
+    return ContextOverflow(text) if overflowed else ModelError(text)

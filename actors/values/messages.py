@@ -168,7 +168,8 @@ class Document(Struct, frozen=True, gc=False, tag="document", omit_defaults=True
 
         if data.startswith(b"%PDF-"):
             return cls(data, PDF, name)
-        if (encoding := chardet.detect(data)["encoding"]) is None:
+        found = chardet.detect(data, max_bytes=len(data) or 1, prefer_superset=True)
+        if (encoding := found["encoding"]) is None:
             raise InvalidArgument(f"{name or 'the file'} is neither a PDF nor text")
         return cls(data.decode(encoding, "replace").encode(), "text/plain", name)
 

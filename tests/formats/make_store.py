@@ -16,6 +16,7 @@ from pathlib import Path
 from greenroom import (
     Agent,
     Budget,
+    Document,
     Image,
     Model,
     Policy,
@@ -136,6 +137,7 @@ async def first_run(runtime, hang):
     await say(await sessions.create("mended"), "hello")
     await (await sessions.create("gone")).add_message("user", "forget me")
     await sessions.delete("gone")
+    await say(await sessions.create("attached"), documents=[Document(b"a,b", "text/csv", "a.csv")])
     await (await sessions.create("paused")).send("!hang")
     await hang.reached()
 

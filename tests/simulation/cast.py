@@ -1,5 +1,8 @@
 """The application that the simulation runs: a model, tools and hooks that say what they do."""
 
+import re
+from itertools import takewhile
+
 from msgspec import Struct
 
 from greenroom import (
@@ -25,6 +28,7 @@ from greenroom.actors.tools.runner import calling
 from greenroom.bus.tenancy import qualified
 from tests.simulation import flows
 from tests.simulation.guards import tainted
+from tests.simulation.provider import Provider
 from tests.toy_framework import toy
 
 SECRET = "hush"
@@ -134,23 +138,29 @@ def is_paired(messages):
     return not waiting
 
 
+def _last_stored(messages):
+    """Results reach a model in the order of their calls. An id begins with its event's number."""
+    results = [*takewhile(lambda message: message.result, reversed(messages))] or [messages[-1]]
+    return max(results, key=lambda message: int(re.match(r"m?(\d*)", message.id)[1] or 0))
+
+
 class Improviser(Model):
     """Calls tools at random, offered or not, and repeats a call whose outcome is unknown."""
 
     name = "sim:improviser"
 
-    def __init__(self, life):
-        self._life = life
+    def __init__(self, life, provider=None):
+        self._life, self._provider = life, provider or life.provider
         self.context_window = 400 if "compaction" in life.features else None
-        self.capacity = life.provider.capacity
+        self.capacity = self._provider.capacity
 
     async def generate(self, request, stream):
         life, root = self._life, None
         if request.instructions.startswith("You are "):
             agent, root = request.instructions.removeprefix("You are ").split(" in ")
-            life.record.note("asked", agent=agent, after=request.messages[-1].id)
-        with life.provider.serving(root):
-            life.provider.refuse_if_away(request.messages)
+            life.record.note("asked", agent=agent, after=_last_stored(request.messages).id)
+        with self._provider.serving(root):
+            self._provider.refuse_if_away(request.messages)
             return await self._improvise(request, stream)
 
     async def _improvise(self, request, stream):
@@ -161,7 +171,7 @@ class Improviser(Model):
         if random.random() < 0.1:
             stream.reset()
             word, text = await self._attempt(messages, stream, is_answer)
-        life.provider.refuse_if_away(messages)
+        self._provider.refuse_if_away(messages)
         chance = random.random()
         if chance < 0.04:
             raise ModelError("the model is down")
@@ -201,7 +211,11 @@ def agents(life):
     plain = [pay, look, *[refund] * on("approvals")]
     errands = [flows.errand(plain)] * on("durable tools")
     tools += [] if life.rolled_back else errands
-    shared = {"model": Improviser(life), "approval_timeout": 0.5 if on("expiry") else None}
+    model = Improviser(life)
+    if on("fallback"):
+        life.provider.spare = Provider(life)
+        model = [model, Improviser(life, life.provider.spare)]
+    shared = {"model": model, "approval_timeout": 0.5 if on("expiry") else None}
     junior = Agent(name="junior", tools=tools, **shared)
     helper = Agent(name="helper", tools=[*tools, junior], **shared)
 

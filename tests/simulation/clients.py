@@ -10,6 +10,7 @@ from greenroom import (
     AgentNotFound,
     ApprovalNotFound,
     Budget,
+    Document,
     InputDenied,
     InvalidArgument,
     JournalError,
@@ -145,6 +146,8 @@ class Client:
             and "title-" not in (await session.info()).agent
         ):
             details["options"] = random.choice(OPTIONS)
+        if self.on("documents"):
+            details["documents"] = [Document(text.encode(), "text/plain", "note.txt")]
         await self._deliver(session.id, text, details)
 
     async def _deliver(self, name, text, details):

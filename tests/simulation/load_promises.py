@@ -31,9 +31,21 @@ _FROM_OUTSIDE = ("cancelled", "interrupted", "quarantined")
 
 
 @promise
+def a_document_stays_with_its_input(seen):
+    sent = {fact.text for fact in seen.of("sent")} if "documents" in seen.features else ()
+    for event in seen.events("message.added"):
+        if (
+            event.data.role == "user"
+            and event.data.text in sent
+            and "title-" not in event.session_id
+        ):
+            yield [each.text for each in event.data.documents] == [event.data.text], event
+
+
+@promise
 def an_outage_fails_a_turn_only_after_its_time(seen):
     for fact in seen.of("published"):
-        if fact.event.topic == "turn.finished" and fact.event.data.error == AWAY:
+        if fact.event.topic == "turn.finished" and AWAY in (fact.event.data.error or ""):
             yield fact.time - seen.of("unavailable")[0].time >= OUTAGE_SECONDS - 0.01, fact
 
 

@@ -208,6 +208,7 @@ def a_handoff_is_stored_with_its_result_and_the_new_agent_answers(seen):
                 has_moved |= moves
             elif event.topic == "session.updated":
                 agent = event.data.agent or agent
+                has_moved &= bool(event.turn_id) or not event.data.agent  # moved from outside
             elif event.topic == "message.added":
                 agent_after[event.data.id] = agent
                 has_moved &= event.data.role != "assistant"

@@ -19,6 +19,8 @@ class Provider:
             slots = life.random.choice([1, 1, 2]) if "slots" in life.features else 20
             most = life.random.choice([1, 100, 100])
             self.capacity = Capacity(slots, max_waiting=most, outage_seconds=OUTAGE_SECONDS)
+        self.spare = None
+        """The provider of a fallback's second model. It never goes away."""
         self.away = False
         self._poisoned = {}
         self._requests = 0
@@ -64,7 +66,8 @@ class Provider:
     def claims(self):
         """How many slots and places in tenants' rooms are held or waited for."""
         admission = self._life.runtime._local.admission
-        capacities = filter(None, (self.capacity, *admission._rooms.values()))
+        models = (self, self.spare, *admission._agents._fallbacks.values())
+        capacities = filter(None, (*(m and m.capacity for m in models), *admission._rooms.values()))
         return len(admission) + sum(
             each._in_use + bool(each._queue or each._failing) for each in capacities
         )

@@ -28,6 +28,7 @@ FEATURES = (
     *("bad disk", "full disk", "restarts", "deploys"),
     *("workflows", "durable tools", "schedules", "edits", "hosting", "actors"),
     *("slots", "outages", "tenants", "quotas", "handoffs", "order", "guardrails"),
+    *("fallback", "documents"),
 )
 """Each seed has some of these. Leaving features out finds faults that a full mix would hide."""
 
@@ -291,7 +292,7 @@ def _surroundings(features):
 def simulate(seed, forced=()):
     """Run one seed, with the `forced` features too. `record.broken` lists the broken promises."""
     world = World(seed, forced)
-    random.seed(seed)  # subscribers' retries have jitter of their own
-    with _surroundings(world.features):
+    # Subscribers' retries have jitter. The module's own generator is also drawn on by imports.
+    with _surroundings(world.features), patch("greenroom.bus.retry.random", random.Random(seed)):
         world.run()
     return world

@@ -115,13 +115,13 @@ class _Exchange:
         return when_ready(partial(self.or_refusal, settled))
 
     async def _start(self, message: rpc.Message) -> tuple[Task, int]:
-        scope, key, images = self._request.scope, message.message_id, message.images()
+        scope, key, files = self._request.scope, message.message_id, message.files()
         session_id = message.context_id or session_for_key(scope, self._agent, key)
         if any(each.partition(":")[2] != session_id for each in message.reference_task_ids):
             raise InvalidArgument("an agent sees only the tasks of the message's own contextId")
         conversation = await self._gateway.open(scope, self._agent, session_id)
         async with removed_if_unused(self._gateway, conversation, not message.context_id):
-            turn_id = await conversation.send(message.text, key=key, images=images)
+            turn_id = await conversation.send(message.text, key=key, files=files)
         return Task(conversation, turn_id), 0
 
     async def _continue(self, message: rpc.Message) -> tuple[Task, int]:

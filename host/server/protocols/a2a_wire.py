@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from greenroom.actors import Image
 from greenroom.bus import InvalidArgument
 from greenroom.client.runtime_calls import AgentInfo
 
-from .images import image_from_base64, image_from_url
+from .files import File, file_from_base64, file_from_url
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -52,6 +51,7 @@ class Part(Struct, rename="camel"):
     url: str | None = None
     data: Raw = Raw()
     media_type: str = ""
+    filename: str = ""
 
     def __post_init__(self) -> None:
         if (
@@ -75,12 +75,12 @@ class Message(Struct, rename="camel"):
         """A data part is given to the agent as its JSON."""
         return "\n".join(filter(None, (p.text or bytes(p.data).decode() for p in self.parts)))
 
-    def images(self) -> list[Image]:
+    def files(self) -> list[File]:
         try:
             return [
-                image_from_base64(part.raw, part.media_type)
+                file_from_base64(part.raw, part.media_type, part.filename)
                 if part.raw is not None
-                else image_from_url(part.url or "")
+                else file_from_url(part.url or "", part.filename)
                 for part in self.parts
                 if part.raw is not None or part.url is not None
             ]
@@ -155,7 +155,7 @@ def card(agent: AgentInfo, url: str) -> Json:
         "capabilities": {"streaming": True, "pushNotifications": False},
         "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
         "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
-        "defaultInputModes": ["text/plain", "application/json", "image/*"],
+        "defaultInputModes": ["text/plain", "application/json", "image/*", "application/pdf"],
         "defaultOutputModes": OUTPUT_MODES,
         "skills": [about | {"id": agent.name, "tags": ["agent"]}],
     }

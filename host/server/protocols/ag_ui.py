@@ -9,15 +9,14 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from greenroom.actors import Image
 from greenroom.bus import InvalidArgument
 from greenroom.client import wire
 
 from ..streaming import Chunks
 from .ag_ui_events import EventWriter, InterruptId
 from .conversation import Conversation
+from .files import File, file_from_base64, file_from_url
 from .gateway import AnyRequest, Gateway, OfferedTool, client_tools, frame, part_of_body, path_field
-from .images import image_from_base64, image_from_url
 from .updates import Update
 
 
@@ -31,6 +30,12 @@ class _Part(Struct):
     type: str
     text: str = ""
     source: _Source | None = None
+    metadata: Any = None
+
+    @property
+    def filename(self) -> str | None:
+        name = self.metadata.get("filename") if isinstance(self.metadata, dict) else None
+        return name if isinstance(name, str) else None
 
 
 class _Function(Struct):
@@ -86,7 +91,7 @@ async def _run(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     sends = place >= 0 and not (run.resume and since)
     if not (sends or run.resume):
         raise InvalidArgument("a run needs a user's message, or `resume`")
-    text, images = _input(messages[place]) if sends else ("", [])
+    text, files = _input(messages[place]) if sends else ("", [])
 
     conversation = await gateway.open(request.scope, agent, run.thread_id, create=not run.resume)
     turn_id, after = await _resume(conversation, run.resume) if run.resume else ("", 0)
@@ -94,7 +99,7 @@ async def _run(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     theirs = {c.id for m in since for c in m.tool_calls or () if c.function.name in offered}
     await _give_results(conversation, [each for each in since if each.tool_call_id in theirs])
     if sends:
-        sent = await conversation.send_message(messages[place].id, text, images, tools)
+        sent = await conversation.send_message(messages[place].id, text, files, tools)
         turn_id, after = sent, after if sent == turn_id else 0
 
     writer = EventWriter(run.thread_id, run.run_id, turn_id, run.messages, offered, theirs)
@@ -108,21 +113,23 @@ def _refuse_unsupported(run: _Run) -> None:
             raise InvalidArgument(f"an agent takes no `{name}` from a client; put it in a message")
 
 
-def _input(message: _Message) -> tuple[str, list[Image]]:
+def _input(message: _Message) -> tuple[str, list[File]]:
     if isinstance(message.content, str):
         return message.content, []
     if not isinstance(message.content, list):
         raise InvalidArgument(f"the content of {message.id!r:.80} must be text or a list of parts")
     text = "\n".join(part.text for part in message.content if part.type == "text")
-    return text, [_image(part) for part in message.content if part.type != "text"]
+    return text, [_file(part) for part in message.content if part.type != "text"]
 
 
-def _image(part: _Part) -> Image:
-    if part.type != "image" or part.source is None:
-        raise InvalidArgument(f"a message holds text and images, not this {part.type!r:.80} part")
+def _file(part: _Part) -> File:
+    if part.type not in ("image", "document") or part.source is None:
+        raise InvalidArgument(
+            f"a message holds text, images and documents, not this {part.type!r:.80} part"
+        )
     if part.source.type == "data":
-        return image_from_base64(part.source.value, part.source.mime_type)
-    return image_from_url(part.source.value)
+        return file_from_base64(part.source.value, part.source.mime_type, part.filename)
+    return file_from_url(part.source.value, part.filename)
 
 
 async def _resume(conversation: Conversation, entries: list[_Resume]) -> tuple[str, int]:
@@ -158,8 +165,8 @@ async def _give_results(conversation: Conversation, results: list[_Message]) -> 
         asking = {each.step.run: each.id for each in questions if each.step and each.role == "chat"}
         for result in results:
             if question_id := asking.get(result.tool_call_id or ""):
-                text, images = (f"Error: {result.error}", []) if result.error else _input(result)
-                if images:
+                text, files = (f"Error: {result.error}", []) if result.error else _input(result)
+                if files:
                     raise InvalidArgument("the result of a client-side tool must be text")
                 await conversation.answer(question_id, text)
 

@@ -10,7 +10,6 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from greenroom.actors import Image
 from greenroom.bus import InvalidArgument
 from greenroom.client import wire
 from greenroom.kernel import SessionNotFound
@@ -19,8 +18,8 @@ from ..access import grant_of
 from ..streaming import Chunks
 from .ai_sdk_chunks import QUESTION, ChunkWriter
 from .conversation import CANNOT_REWIND, Conversation
+from .files import File, file_from_url
 from .gateway import AnyRequest, Gateway, frame, path_field
-from .images import image_from_url
 from .updates import Update
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
@@ -36,6 +35,7 @@ class _Part(Struct, rename="camel"):
     type: str
     text: str = ""
     url: str = ""
+    filename: str | None = None
     state: str = ""
     tool_name: str = ""
     tool_call_id: str = ""
@@ -78,9 +78,9 @@ async def _submit(gateway: Gateway, request: AnyRequest) -> ASGIApp:
     if last is None or last.role == "system":
         raise InvalidArgument("the last message must be the user's, or answer what the turn asked")
     if last.role == "user":
-        text, images = _input(last)
+        text, files = _input(last)
         conversation = await gateway.open(request.scope, agent, chat.id)
-        turn_id = await conversation.send_message(last.id, text, images)
+        turn_id = await conversation.send_message(last.id, text, files)
         updates, writer = await conversation.follow(turn_id), ChunkWriter(turn_id, can_reset)
     else:
         after = _place(last)
@@ -113,12 +113,12 @@ def _can_reset(request: AnyRequest) -> bool:
     return query == b"sdk=7"
 
 
-def _input(message: _Message) -> tuple[str, list[Image]]:
+def _input(message: _Message) -> tuple[str, list[File]]:
     for part in message.parts:
         if part.type not in ("text", "file"):
-            raise InvalidArgument(f"a message holds text and images, not {part.type!r:.80}")
+            raise InvalidArgument(f"a message holds text and files, not {part.type!r:.80}")
     text = "\n".join(part.text for part in message.parts if part.type == "text")
-    return text, [image_from_url(part.url) for part in message.parts if part.type == "file"]
+    return text, [file_from_url(p.url, p.filename) for p in message.parts if p.type == "file"]
 
 
 def _place(message: _Message) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from greenroom.actors import Image, TurnResult
 
 from . import updates as up
-from .images import data_url
+from .files import data_url
 
 Chunk = dict[str, Any]
 

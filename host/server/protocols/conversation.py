@@ -9,6 +9,7 @@ from greenroom.actors import (
     Approval,
     ApprovalNotFound,
     ClientTool,
+    Document,
     Image,
     KeyConflict,
     MessageNotFound,
@@ -22,6 +23,7 @@ from greenroom.bus import Event, GreenroomError
 
 from ..access import Grant
 from ..redaction import redacted, redacted_failure
+from .files import File
 from .reading import TurnReader
 from .updates import Broken, CallEnded, Paused, Update
 
@@ -50,7 +52,7 @@ class Conversation:
         text: str,
         *,
         key: str | None,
-        images: Sequence[Image] = (),
+        files: Sequence[File] = (),
         options: TurnOptions | None = None,
     ) -> str:
         """Store an input, and return its turn's id. A repeat of `key` returns the first turn's.
@@ -66,7 +68,8 @@ class Conversation:
             turn = await self.session.send(
                 text,
                 key=key,
-                images=images,
+                images=[each for each in files if isinstance(each, Image)],
+                documents=[each for each in files if isinstance(each, Document)],
                 options=options,
                 when_busy="reject" if waits else "queue",
             )
@@ -81,7 +84,7 @@ class Conversation:
         self,
         message_id: str,
         text: str,
-        images: Sequence[Image],
+        files: Sequence[File],
         tools: tuple[ClientTool, ...] = (),
     ) -> str:
         """Like `send`, for a message with an id from a client that keeps a copy of the history.
@@ -94,7 +97,7 @@ class Conversation:
                 await self.session.messages(last=1, before=message_id)
             except MessageNotFound:
                 options = TurnOptions(client_tools=tools) if tools else None
-                return await self.send(text, key=message_id, images=images, options=options)
+                return await self.send(text, key=message_id, files=files, options=options)
         raise KeyConflict(f"message {message_id!r:.80} is already stored: {CANNOT_REWIND}")
 
     async def requests(self) -> tuple[list[Approval], list[Question]]:

@@ -25,8 +25,8 @@ from greenroom.client.runtime_calls import AgentInfo
 from . import mcp_forms
 from .answers import Answer, digest, removed_if_unused, session_for_key, what_waits, why_it_ended
 from .conversation import Conversation
+from .files import file_from_url
 from .gateway import AnyRequest, Gateway
-from .images import image_from_url
 from .updates import (
     Broken,
     CallProgress,
@@ -54,6 +54,7 @@ class Arguments(Struct, forbid_unknown_fields=True):
         str, Meta(description="A unique id for this message. A repeat gives the first answer.")
     ] = ""
     images: Annotated[list[str], Meta(description="Images, as base64 data: URLs.")] = []
+    documents: Annotated[list[str], Meta(description="PDFs or text, as base64 data: URLs.")] = []
 
 
 class Place(Struct):
@@ -142,11 +143,11 @@ class Exchange:
         except msgspec.ValidationError as error:
             raise InvalidArgument(f"the arguments are not valid: {error!s:.300}") from None
         scope, key = self._request.scope, given.key or secrets.token_hex(12)
-        images = [image_from_url(url) for url in given.images]
+        files = [file_from_url(url) for url in (*given.images, *given.documents)]
         session_id = given.session_id or session_for_key(scope, agent, key)
         conversation = await self._gateway.open(scope, agent, session_id)
         async with removed_if_unused(self._gateway, conversation, not given.session_id):
-            turn_id = await conversation.send(given.message, key=key, images=images)
+            turn_id = await conversation.send(given.message, key=key, files=files)
         return conversation, Place(conversation.id, turn_id, key)
 
     async def _rejoin(self, agent: str, state: str) -> tuple[Conversation, Place, int]:

@@ -48,14 +48,14 @@ async def accept(gateway: Gateway, request: AnyRequest, asked: ChatRequest) -> A
         return await _give_results(gateway, request, asked)
     grant, headers = grant_of(request.scope), request.headers
     last, options = asked.messages[-1], asked.options(await gateway.agent(asked.model))
-    text, images = last.text, last.images()
+    text, files = last.text, last.files()
     body = digest(grant.subject, replace(asked, stream=None, stream_options=None))
     if (key := headers.get(wire.KEY_HEADER)) == "":
         raise InvalidArgument(f"{wire.KEY_HEADER} is empty; give a unique key, or leave it out")
     is_retry = key is None and headers.get("x-stainless-retry-count", "0") != "0"
 
     async def send(conversation: Conversation, key: str) -> Accepted:
-        turn_id = await conversation.send(text, key=key, images=images, options=options)
+        turn_id = await conversation.send(text, key=key, files=files, options=options)
         return Accepted(conversation, turn_id)
 
     if SESSION_HEADER in headers or grant.session:
@@ -82,7 +82,7 @@ async def _give_results(gateway: Gateway, request: AnyRequest, asked: ChatReques
         raise InvalidArgument("the results belong to more than one turn")
     if _named_session(request) not in (None, session_id):
         raise InvalidArgument(f"the results belong to another session than {SESSION_HEADER}'s")
-    if any(message.images() for message in messages):
+    if any(message.files() for message in messages):
         raise InvalidArgument("the result of a client-side tool must be text")
     conversation = await gateway.open(request.scope, asked.model, session_id, create=False)
     await conversation.session.turn(turn_id)
@@ -109,7 +109,7 @@ async def _own_session(
     sessions = grant_of(request.scope).view(gateway.runtime).sessions
     history, metadata = asked.messages[:-1], {MADE_FOR: body}
     for message in history:
-        message.images()  # an import would put a note in place of an image that it cannot fetch
+        message.files()  # an import would put a note in place of a file that it cannot fetch
     with suppress(SessionExists):
         if history:
             text = msgspec.json.encode({"metadata": metadata, "messages": history})

@@ -6,12 +6,12 @@ from urllib.parse import quote, unquote
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from greenroom.actors import Image, Sampling, TurnOptions, Usage
+from greenroom.actors import Sampling, TurnOptions, Usage
 from greenroom.bus import InvalidArgument
 from greenroom.client.runtime_calls import AgentInfo
 
+from .files import File, file_from_url
 from .gateway import OfferedTool, client_tools
-from .images import image_from_url
 
 _OWN_TOOLS = "the agent has its own tools, and chooses among them"
 _OWN_SETTING = "that is a setting of the agent"
@@ -52,9 +52,19 @@ class ImagePart(Struct, tag="image_url", gc=False):
     image_url: ImageUrl
 
 
+class FileData(Struct, gc=False, omit_defaults=True):
+    file_data: str = ""
+    """A `data:` URL. A `file_id` names a file at OpenAI, which this server cannot read."""
+    filename: str | None = None
+
+
+class FilePart(Struct, tag="file", gc=False):
+    file: FileData
+
+
 class ChatMessage(Struct, omit_defaults=True):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[TextPart | RefusalPart | ImagePart] | None = None
+    content: str | list[TextPart | RefusalPart | ImagePart | FilePart] | None = None
     name: str | None = None
     tool_call_id: str | None = None
     tool_calls: Raw = _NULL
@@ -66,9 +76,14 @@ class ChatMessage(Struct, omit_defaults=True):
             return "\n".join(part.text for part in self.content if isinstance(part, TextPart))
         return self.content or ""
 
-    def images(self) -> list[Image]:
-        parts = self.content if isinstance(self.content, list) else []
-        return [image_from_url(part.image_url.url) for part in parts if isinstance(part, ImagePart)]
+    def files(self) -> list[File]:
+        return [
+            file_from_url(part.image_url.url)
+            if isinstance(part, ImagePart)
+            else file_from_url(part.file.file_data, part.file.filename)
+            for part in (self.content if isinstance(self.content, list) else ())
+            if isinstance(part, (ImagePart, FilePart))
+        ]
 
 
 class FunctionTool(Struct):

@@ -154,6 +154,13 @@ async def test_an_overflow_compacts_if_it_can_and_else_moves_on(host):
     assert (await session.info()).summary_message_id
 
 
+async def test_a_prompt_too_long_for_one_model_waits_for_the_other_to_be_back(host):
+    first = Script(ModelUnavailable("away"))
+    first.capacity = Capacity(1)
+    session = await host.session(model=[first, Script(*[ContextOverflow("too long")] * 9)])
+    assert (await say(session)).text == "done"
+
+
 async def test_summaries_fall_back_too(host):
     session = await host.session(small_model=[Script(ModelError("no")), Script("so", name="t:2")])
     await say(session)

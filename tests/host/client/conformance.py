@@ -162,7 +162,8 @@ class Conformance:
     async def test_history_is_forked_compacted_exported_and_imported(self, host, tmp_path):
         session = await host.sessions.create()
         image = g.Image(b"\x89PNG\xff", "image/png")
-        await (await session.send("会話", images=[image])).result()
+        documents = [g.Document.from_bytes(data, "é") for data in (b"%PDF-\xff", b"plain words")]
+        await (await session.send("会話", images=[image], documents=documents)).result()
         await said(session)
         first = await session.messages()
         fork = await session.fork(first[1].id, title="F")
@@ -174,7 +175,7 @@ class Conformance:
             await host.sessions.import_file(tmp_path / "s.jsonl"),
         ):
             assert [m.parts for m in await copy.messages()] == [m.parts for m in first]
-        assert first[0].images == [image]
+        assert (first[0].images, first[0].documents) == ([image], documents)
         assert "会話" in "".join([piece async for piece in session.export("markdown")])
         assert (await session.compact()).id == (await session.info()).summary_message_id
 

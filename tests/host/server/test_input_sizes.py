@@ -17,7 +17,7 @@ import msgspec
 import pytest
 
 import greenroom
-from greenroom import ClientTool, Image, Limits, Todo
+from greenroom import ClientTool, Document, Image, Limits, Todo
 from greenroom.actors import Session, Sessions
 from greenroom.client import TABLE
 from tests.host.client.cast import agents
@@ -72,6 +72,7 @@ def too_large(hint):
         yield [
             {
                 Image: Image(b"", "image/png"),
+                Document: Document(b"", "text/plain"),
                 Todo: Todo("x"),
                 ClientTool: ClientTool("x"),
                 str: "x",
@@ -79,6 +80,9 @@ def too_large(hint):
         ] * 100_000
     elif hint is Image:
         yield from (Image(TEXT.encode(), "image/png"), Image(b"", TEXT))
+    elif hint is Document:
+        yield Document(TEXT.encode(), "text/plain")
+        yield from (Document(b"", f"text/{TEXT}"), Document(b"", "text/plain", TEXT))
     elif inspect.isclass(hint) and issubclass(hint, msgspec.Struct) and hint is not greenroom.Agent:
         fields = msgspec.structs.fields(hint)
         for field in fields:

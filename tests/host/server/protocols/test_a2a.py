@@ -250,7 +250,7 @@ async def test_a_malformed_request_gets_its_code_and_stores_nothing(here):
         (call(message=hi, configuration={"taskPushNotificationConfig": {}}), -32003),
         (call("ListTasks"), -32004),
         (call(message=message({"url": "file:cat.png"})), -32005),
-        (call(message=message({"raw": "AA==", "mediaType": "application/pdf"})), -32005),
+        (call(message=message({"raw": "AA==", "mediaType": "audio/wav"})), -32005),
         (call(message=hi, configuration={"acceptedOutputModes": ["audio/wav"]}), -32005),
     ]:
         reply = await here.http.post("/v1/a2a/echo", data=body)

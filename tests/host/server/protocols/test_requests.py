@@ -1,5 +1,6 @@
 """What AG-UI's and the AI SDK's routes accept and refuse, in plain HTTP."""
 
+import base64
 import json
 
 import aiohttp
@@ -112,6 +113,17 @@ async def test_only_the_new_message_is_taken_and_only_once(caller):
         assert "409 message" in await caller.refusal(caller.said("Edited.", id))
 
 
+@pytest.mark.parametrize(
+    "media_type, data, text",
+    [("application/pdf", b"%PDF-1.7", None), ("text/csv", "a,é".encode("utf-16"), "a,é")],
+)
+async def test_a_pdf_or_a_text_file_becomes_a_document(caller, media_type, data, text):
+    url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+    await caller.events(caller.protocol.body("a", [caller.protocol.file(url)]))
+    question, _ = await (await caller.runtime.sessions.get("a")).messages()
+    assert [each.text for each in question.documents] == [text]
+
+
 async def test_a_bad_request_gets_the_protocols_own_error_and_makes_no_session(caller):
     body, file = caller.protocol.body, caller.protocol.file
     for bad, why in [
@@ -121,8 +133,8 @@ async def test_a_bad_request_gets_the_protocols_own_error_and_makes_no_session(c
         (body("a", []), "400 "),
         (body("a", [{"id": 1}]), "Expected `str`"),
         (body("a", [file("http://127.0.0.1/cat.png")]), "400 this server fetches no files"),
-        (body("a", [file("data:text/html;base64,AAAA")]), "400 a message holds text and images"),
-        (body("a", [file("data:image/png;base64,?")]), "400 an image's data is not base64"),
+        (body("a", [file("data:audio/wav;base64,AAAA")]), "400 a message holds text, images and"),
+        (body("a", [file("data:image/png;base64,?")]), "400 a file's data is not base64"),
         (caller.said("Hi.", chat=""), "400 a session id is"),
         (b"[" + b"[]," * 1_000_000 + b"[]]", "413 "),
     ]:
