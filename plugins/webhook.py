@@ -15,6 +15,8 @@ from greenroom.actors import shown
 from greenroom.bus import Event, GreenroomError, InvalidArgument, Log, Start
 from greenroom.kernel import Plugin, Subscriber
 
+from .proxies import proxy_for
+
 if TYPE_CHECKING:
     import aiohttp
 
@@ -37,7 +39,7 @@ class Webhook(Plugin):
     """A named subscriber that posts each event until the receiver answers with 2xx.
 
     Args:
-        url: Where to post. Redirects are not followed.
+        url: Where to post. The proxy variables are honoured, and redirects are not followed.
         secret: `whsec_` and 24 to 64 bytes in base64, or several with spaces between while you
             change it. Unless given, `GREENROOM_WEBHOOK_SECRET`.
         topics: Patterns. No wildcard matches `history.saved`, which is sent only if it is named.
@@ -68,6 +70,7 @@ class Webhook(Plugin):
             raise InvalidArgument(f"a webhook's timeout must be above zero, not {timeout!r}")
         self.name = name
         self._url = _checked_url(url)
+        self._proxy = proxy_for(str(self._url))
         self._keys = _keys(os.environ.get(SECRET_VARIABLE, "") if secret is None else secret)
         self._timeout = timeout
         pattern = " | ".join(topics)
@@ -102,8 +105,9 @@ class Webhook(Plugin):
             return
         body = _body(event)
         headers = {"content-type": "application/json", **self._sign(_message_id(event), body)}
-        post = self._connect().post(self._url, data=body, headers=headers, allow_redirects=False)
-        async with post as response:
+        async with self._connect().post(
+            self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+        ) as response:
             if not 200 <= response.status < 300:
                 log.warning("webhook refused", name=self.name, status=response.status)
                 raise WebhookRefused(f"the receiver answered {response.status}")

@@ -55,6 +55,16 @@ async def test_a_finished_turn_arrives_signed_and_nothing_else_does(back_end, mo
     assert back_end.requests.empty()
 
 
+async def test_a_receiver_elsewhere_is_reached_through_the_proxy(back_end, monkeypatch):
+    monkeypatch.setenv("http_proxy", back_end.url.removesuffix("/hook"))
+    monkeypatch.setenv("no_proxy", "")
+    webhook = Webhook("http://receiver.invalid/hook", secret=SECRET)
+    async with Runtime(":memory:", agents=[Agent(model="offline")], plugins=[webhook]) as runtime:
+        await (await runtime.sessions.create()).send("hello")
+        _, headers = await asyncio.wait_for(back_end.requests.get(), 30)
+    assert headers["Host"] == "receiver.invalid"
+
+
 async def test_an_id_is_the_same_at_every_attempt_and_after_a_restart(back_end, tmp_path):
     back_end.statuses = [500, 307, 404]
     options = {"topics": "job.*", "max_attempts": 3}
