@@ -1,11 +1,12 @@
 """Requests for Anthropic's Messages API."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from msgspec import structs
 
 from greenroom.actors import (
+    Document,
     Image,
     Message,
     ModelRequest,
@@ -18,7 +19,7 @@ from greenroom.actors import (
     ToolCall,
 )
 
-from . import history, schemas
+from . import attachments, history, schemas
 from .anthropic_reader import AnthropicReader
 from .endpoint import Endpoint
 from .remote import Json, Quirk, RemoteModel, effort, without_none
@@ -27,6 +28,9 @@ NO_BUDGET = Quirk(r"thinking\.type\.enabled")
 ALWAYS_THINKS = Quirk(r"thinking\.type\.disabled|between_tools")
 NO_FORCED_TOOL = Quirk(r"tool_choice", permanent=False)
 # Signed thinking is bound to all that came before it, so trimming or new instructions void it.
+# Newer models can be asked to skip only the void blocks; for others all thinking is left out.
+BOUND_THINKING = Quirk(r"bound to a different conversation|prefix_mismatch_behavior")
+NO_BINDING = Quirk(r"block_binding.*(not permitted|unknown|unrecogni[sz]ed)|thinking-binding-contr")
 STALE_THINKING = Quirk(
     r"signature.*thinking|thinking.*(cannot be modified|invalid)", permanent=False
 )
@@ -36,23 +40,32 @@ LOOP_WITHOUT_THINKING = Quirk(
 )
 NO_FORMAT = Quirk(r"output_config|output.format|grammar|schema is too", permanent=False)
 
-_MAX_TOKENS = 32_000  # the API requires a limit, and every current model allows this one
+_MAX_TOKENS = 32_000  # the API requires a limit, and Anthropic's own models allow this one
+_LOWER_LIMITS = {Quirk(r"max_tokens"): limit for limit in (64_000, 32_000, 16_384, 8192, 4096)}
+"""What to try in turn, when a model refuses our own limit."""
+_BINDING = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+_BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _LEAST_BUDGET = 1024
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MOST_IMAGE_BYTES = (5 << 20) * 3 // 4  # the limit is on the base64
+_LONGEST_TITLE = 500
 
 
 class AnthropicModel(RemoteModel):
     path = "/v1/messages"
     headers = {"anthropic-version": "2023-06-01"}
+    takes_pdfs = True
     quirks = (
         NO_BUDGET,
         ALWAYS_THINKS,
         NO_FORCED_TOOL,
         LOOP_WITHOUT_THINKING,
+        BOUND_THINKING,
+        NO_BINDING,
         STALE_THINKING,
         NO_FORMAT,
+        *_LOWER_LIMITS,
     )
 
     def __init__(self, model: str, endpoint: Endpoint, *, cache: bool) -> None:
@@ -61,6 +74,9 @@ class AnthropicModel(RemoteModel):
 
     def reader(self, stream: ModelStream) -> AnthropicReader:
         return AnthropicReader(stream, self._endpoint.settings.max_reply_bytes)
+
+    def headers_for(self, quirks: frozenset[Quirk]) -> Mapping[str, str]:
+        return {**self.headers, **_BINDING_BETA} if _binds(quirks) else self.headers
 
     def body(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Json:
         request = _acceptable(request, quirks)
@@ -77,6 +93,8 @@ class AnthropicModel(RemoteModel):
         thinking, output = (
             (None, {}) if LOOP_WITHOUT_THINKING in quirks else _thinking(sampling, quirks)
         )
+        if _binds(quirks) and not _thinking_is_off(sampling, quirks):
+            thinking = (thinking or {"type": "adaptive"}) | _BINDING
         schema = request.output_schema and schemas.strict(request.output_schema)
         # Other servers enforce a format on every token, which leaves no way to call a tool.
         if schema and (self._endpoint.hosted or not request.tools) and NO_FORMAT not in quirks:
@@ -92,7 +110,7 @@ class AnthropicModel(RemoteModel):
         return without_none(
             model=self._model,
             stream=True,
-            max_tokens=sampling.max_tokens or max(_MAX_TOKENS, (sampling.thinking or 0) + 8192),
+            max_tokens=sampling.max_tokens or _max_tokens(sampling.thinking or 0, quirks),
             system=system or None,
             messages=[*earlier, *turns],
             tools=tools or None,
@@ -109,12 +127,31 @@ def _acceptable(request: ModelRequest, quirks: frozenset[Quirk]) -> ModelRequest
     if NO_FORCED_TOOL in quirks and request.tool_choice != "none":
         request = history.tool_choice_in_prompt(request)
     messages = request.messages
-    if quirks & {STALE_THINKING, LOOP_WITHOUT_THINKING}:
+    # The server can be asked to skip void thinking only while thinking is on.
+    may_be_void = BOUND_THINKING in quirks and _thinking_is_off(request.sampling, quirks)
+    if may_be_void or quirks & {STALE_THINKING, LOOP_WITHOUT_THINKING}:
         messages = history.without_reasoning(messages)
     if not (request.tools or request.sampling.extra.get("tools")):
         messages = history.tools_as_text(messages)
     return history.alternating(
         history.schema_in_prompt(structs.replace(request, messages=messages))
+    )
+
+
+def _max_tokens(budget: int, quirks: frozenset[Quirk]) -> int:
+    lower = [limit for quirk, limit in _LOWER_LIMITS.items() if quirk in quirks and limit > budget]
+    return min([max(_MAX_TOKENS, budget + 8192), *lower])
+
+
+def _binds(quirks: frozenset[Quirk]) -> bool:
+    return BOUND_THINKING in quirks and NO_BINDING not in quirks
+
+
+def _thinking_is_off(sampling: Sampling, quirks: frozenset[Quirk]) -> bool:
+    if "thinking" in sampling.extra:
+        return bool(sampling.extra["thinking"] == {"type": "disabled"})
+    return LOOP_WITHOUT_THINKING in quirks or (
+        sampling.thinking == 0 and ALWAYS_THINKS not in quirks
     )
 
 
@@ -146,10 +183,13 @@ def _start_of_last_two_rounds(messages: Sequence[Message]) -> int:
 def _turns(messages: Sequence[Message]) -> list[Json]:
     """Tool results, and what the user says after them, make one user turn."""
     turns: list[Json] = []
-    for message in messages:
+    # A result that is marked as an error may hold only text.
+    for message in history.files_after_results(messages, only_failed=True):
         role = "assistant" if message.role == "assistant" else "user"
         if result := message.result:
-            content = _text(message.text) + [_image(image) for image in message.images]
+            content = _text(message.text)
+            if result.outcome == "ok":
+                content += map(_file, attachments.files_of(message))
             block = without_none(
                 type="tool_result",
                 tool_use_id=history.call_id(result.call_id),
@@ -172,8 +212,8 @@ def _blocks(part: Part, role: str) -> list[Json]:
     match part:
         case Text(text):
             return _text(text)
-        case Image() if role == "user":
-            return [_image(part)]
+        case Image() | Document() if role == "user":
+            return [_file(part)]
         case ToolCall(name, arguments, own_id):
             name, call_id = history.tool_name(name), history.call_id(own_id)
             return [{"type": "tool_use", "id": call_id, "name": name, "input": arguments}]
@@ -191,9 +231,12 @@ def _text(text: str) -> list[Json]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _image(image: Image) -> Json:
-    # If the server rejected this image, every later request would drop all earlier images.
-    if image.media_type not in _IMAGE_TYPES or len(image.data) > _MOST_IMAGE_BYTES:
-        return {"type": "text", "text": history.NO_IMAGE.text}
-    source = {"type": "base64", "media_type": image.media_type, "data": image.base64()}
-    return {"type": "image", "source": source}
+def _file(file: attachments.File) -> Json:
+    if isinstance(file, Image) and (
+        file.media_type not in _IMAGE_TYPES or len(file.data) > _MOST_IMAGE_BYTES
+    ):
+        return {"type": "text", "text": attachments.note(file)}
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64()}
+    if isinstance(file, Image):
+        return {"type": "image", "source": source}
+    return without_none(type="document", source=source, title=file.name[:_LONGEST_TITLE] or None)

@@ -1,5 +1,6 @@
 """Reads a stream of Anthropic's Messages API."""
 
+import time
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import Struct
 from greenroom.actors import ModelReply, ModelStream, Part, ProviderBlock, Reasoning, Text, Usage
 
 from .calls import read_struct, tool_call
-from .failures import Failure, stream_failure
+from .failures import Failure, ending_failure, stream_failure
 from .framing import ServerSentEvents
 from .reader import Reader
 
@@ -44,6 +45,7 @@ class _Event(Struct, gc=False):
 
 _EVENT = msgspec.json.Decoder(_Event)
 _TRUNCATED = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+_LONGEST_SILENT_THOUGHT = 3600.0
 
 
 class _Block(Struct):
@@ -74,6 +76,8 @@ class AnthropicReader(Reader):
         self._by_index: dict[int, _Block] = {}
         self._counts: dict[str, int] = {}
         self._stop_reason: str | None = None
+        self._thinks_until = 0.0
+        """While a model thinks and shows none of it, pings are its only sign of life."""
 
     def take(self, payload: bytes) -> bool:
         event = read_struct(_EVENT, payload)
@@ -87,6 +91,10 @@ class AnthropicReader(Reader):
                 self._blocks.append(block)
                 self._count_part(opening)
                 self._add(block, msgspec.convert(opening, _Delta))
+                thinks = opening.get("type") in ("thinking", "redacted_thinking")
+                self._thinks_until = time.monotonic() + _LONGEST_SILENT_THOUGHT if thinks else 0
+            case _Event("content_block_stop"):
+                self._thinks_until = 0
             case _Event("message_start", message=_Start(usage)):
                 self._count(usage)
             case _Event("message_delta", delta=delta, usage=usage):
@@ -97,7 +105,7 @@ class AnthropicReader(Reader):
             case _ if event.error or event.type == "error":
                 raise stream_failure(event.error or event.message)
             case _:
-                return False
+                return time.monotonic() < self._thinks_until
         return True
 
     def _add(self, block: _Block, delta: _Delta) -> bool:
@@ -126,10 +134,8 @@ class AnthropicReader(Reader):
         reason = self._stop_reason
         if reason is None:
             raise Failure("the stream stopped before the answer was whole")
-        if reason == "refusal":
-            raise Failure("the model refused to go on", transient=False)
-        if reason == "schema_enforcement_failed":
-            raise Failure("the server could not keep the answer to its schema")
+        if failure := ending_failure(reason):
+            raise failure
         truncated = reason in _TRUNCATED
         parts = [block.part(truncated and block is self._blocks[-1]) for block in self._blocks]
         return ModelReply([part for part in parts if part is not None], truncated)

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -13,6 +12,7 @@ from yarl import URL
 from greenroom.actors import Capacity
 from greenroom.bus import InvalidArgument
 
+from ..proxies import proxy_for
 from .body import Body, BodyPayload
 from .failures import Failure, http_failure
 from .history_cache import HistoryCache
@@ -36,8 +36,9 @@ class Endpoint:
             raise InvalidArgument(
                 f"provider {settings.name!r}: the key or a header has a character that HTTP forbids"
             )
-        self._proxy = _proxy_for(self.url)
-        self._secrets = _secrets_in(headers, self.url, self._proxy or URL())
+        # Read once, since aiohttp's `trust_env` uses a thread for each request.
+        self._proxy = proxy_for(str(self.url))
+        self._secrets = _secrets_in(headers, self.url, URL(self._proxy or ""))
         self._slot_count = min(settings.max_concurrent, _socket_limit())
         self._slots = asyncio.Semaphore(self._slot_count)
         self._session: aiohttp.ClientSession | None = None
@@ -101,7 +102,7 @@ class Endpoint:
         response = await self._session.post(
             self.url.with_path(self.url.path.rstrip("/") + path, keep_query=True),
             data=BodyPayload(body),
-            headers={**headers, **self._headers},
+            headers=_joined(headers, self._headers),
             proxy=self._proxy,
             allow_redirects=False,  # a redirect would carry the key to another host
         )
@@ -179,13 +180,13 @@ def _checked(address: str, provider: str) -> URL:
     raise InvalidArgument(f"provider {provider!r}: the base URL must be http(s)://HOST[:PORT]/PATH")
 
 
-def _proxy_for(url: URL) -> URL | None:
-    """Read the proxy variables once. aiohttp's `trust_env` uses a thread for each request."""
-    host = url.host or ""
-    proxy = getproxies().get(url.scheme)
-    if not proxy or re.fullmatch(r"localhost|::1|127[.\d]+", host) or proxy_bypass(host):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+def _joined(ours: Mapping[str, str], users: Mapping[str, str]) -> dict[str, str]:
+    """The user's headers replace ours, but add to a list of beta features."""
+    joined = {name.lower(): value for name, value in ours.items()}
+    for name, value in users.items():
+        our = joined.pop(name.lower(), None)
+        joined[name] = f"{value},{our}" if our and name.lower().endswith("-beta") else value
+    return joined
 
 
 def _secrets_in(headers: Mapping[str, str], *urls: URL) -> re.Pattern[str]:

@@ -10,20 +10,18 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from greenroom.actors import (
-    Image,
     Message,
     ModelRequest,
     Part,
-    ProviderBlock,
     Reasoning,
     Role,
     Text,
     ToolCall,
+    ToolResult,
 )
 
+from .attachments import File, files_of
 from .calls import write_json
-
-NO_IMAGE = Text("\n(An image is left out, because you cannot take it.)")
 
 _CONTINUE = Message("user", (Text("(Continue.)"),))
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -40,9 +38,8 @@ def seen_by(model: str, messages: Sequence[Message], known: int = 0) -> list[Mes
         if message.role == "assistant":
             if not _says_something(message):
                 continue
-            if message.model != model and not all(map(_is_public, message.parts)):
-                public = [part for part in message.parts if isinstance(part, (Text, ToolCall))]
-                message = Message("assistant", tuple(map(_without_provider_data, public)))
+            if message.model != model and has_private_parts(message):
+                message = public(message)
         seen.append(message)
     return seen or [_CONTINUE]
 
@@ -52,6 +49,17 @@ def _says_something(message: Message) -> bool:
         if type(part) is ToolCall or (type(part) is Text and part.text and not part.text.isspace()):
             return True
     return False
+
+
+def has_private_parts(message: Message) -> bool:
+    """Whether an assistant's message has what only its own model can take back."""
+    return not all(map(_is_public, message.parts))
+
+
+def public(message: Message) -> Message:
+    """An assistant's message as any model can take it."""
+    parts = [part for part in message.parts if isinstance(part, (Text, ToolCall))]
+    return Message("assistant", tuple(map(_without_provider_data, parts)))
 
 
 def _is_public(part: Part) -> bool:
@@ -65,13 +73,6 @@ def _without_provider_data(part: Part) -> Part:
 def without_reasoning(messages: Sequence[Message]) -> list[Message]:
     return [
         Message(message.role, tuple(p for p in message.parts if not isinstance(p, Reasoning)))
-        for message in messages
-    ]
-
-
-def without_images(messages: Sequence[Message]) -> list[Message]:
-    return [
-        Message(message.role, tuple(NO_IMAGE if isinstance(p, Image) else p for p in message.parts))
         for message in messages
     ]
 
@@ -95,14 +96,15 @@ def alternating(request: ModelRequest) -> ModelRequest:
     return structs.replace(request, messages=turns)
 
 
-def images_after_results(messages: Sequence[Message]) -> list[Message]:
-    """For servers whose tool results are text: show their images in a user message."""
+def files_after_results(messages: Sequence[Message], *, only_failed: bool = False) -> list[Message]:
+    """For tool results that can hold only text: show their images and PDFs in a user message."""
     moved: list[Message] = []
     shown: list[Part] = []
     for index, message in enumerate(messages, 1):
         moved.append(message)
-        if (result := message.result) and len(message.parts) > 1 and message.images:
-            shown += [Text(f"From the tool {result.name}:"), *message.images]
+        result = message.result if len(message.parts) > 1 else None
+        if result and not (only_failed and result.outcome == "ok") and (files := files_of(message)):
+            shown += [Text(f"From the tool {result.name}:"), *files]
         if shown and (index == len(messages) or messages[index].role != "tool"):
             moved.append(Message("user", tuple(shown)))
             shown = []
@@ -113,7 +115,7 @@ def tools_as_text(messages: Sequence[Message]) -> list[Message]:
     """For requests that offer no native tools: write calls and results out as text."""
     worded = []
     for message in messages:
-        if all(isinstance(part, (Text, Reasoning, Image)) for part in message.parts):
+        if all(isinstance(part, Text | Reasoning | File) for part in message.parts):
             worded.append(message)
             continue
         parts: list[Part] = []
@@ -122,9 +124,9 @@ def tools_as_text(messages: Sequence[Message]) -> list[Message]:
                 call = write_json({"name": part.name, "arguments": part.arguments}).decode()
                 gap = "\n" if parts and isinstance(parts[-1], Text) else ""
                 parts.append(Text(f"{gap}<tool_call>\n{call}\n</tool_call>"))
-            elif isinstance(part, (Text, Reasoning, Image)):
+            elif isinstance(part, Text | Reasoning | File):
                 parts.append(part)
-            elif not isinstance(part, ProviderBlock):
+            elif isinstance(part, ToolResult):
                 # A tool's output must not be able to close its own tag and speak as the user.
                 text = part.text.replace("</tool_response", "<\\/tool_response")
                 tag = f'<tool_response name="{tool_name(part.name)}">'

@@ -4,6 +4,8 @@ History is kept in blocks of some messages. A block begins where the last ended,
 an assistant's message, since no wire format looks across that point. It is used again only for the
 very same `Message` objects, which are frozen and which it holds. So nothing has to tell the cache
 of a compaction, an edit or a window that has moved: those only miss.
+
+A message that has to be rewritten for a model is kept too, so that it is the same object each time.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ from msgspec import Struct
 
 from greenroom.actors import Message
 
+from .attachments import files_of
 from .body import WRITE_BYTES, Encoded
 
 Wire = Callable[[Sequence[Message]], Sequence[object]]
@@ -37,6 +40,13 @@ class _Block(Struct, gc=False):
         return len(self.encoded.json) + _BYTES_A_MESSAGE * len(self.messages)
 
 
+class _Rewrite(Struct, gc=False):
+    original: Message
+    message: Message
+    size: int
+    used: bool = True
+
+
 class HistoryCache:
     """When it is full it takes nothing new, since evicting would make every session miss in turn.
 
@@ -45,6 +55,7 @@ class HistoryCache:
 
     def __init__(self) -> None:
         self._blocks: dict[int, _Block] = {}  # by the `id` of their first message
+        self._rewrites: dict[tuple[int, Hashable], _Rewrite] = {}
         self._sweeping: asyncio.TimerHandle | None = None
         self.size = 0
 
@@ -80,10 +91,30 @@ class HistoryCache:
                 at += 1
         return [*(block.encoded for block in blocks), *wire(messages[start:])]
 
+    def rewritten(
+        self, message: Message, how: Hashable, rewrite: Callable[[Message], Message]
+    ) -> Message:
+        """Like `rewrite(message)`. `how` must determine `rewrite`."""
+        if kept := self._rewrites.get((id(message), how)):
+            kept.used = True
+            return kept.message
+        new = rewrite(message)
+        size = _BYTES_A_MESSAGE + len(new.text) + sum(len(f.data) for f in files_of(message))
+        if self.size + size <= _MOST_BYTES:
+            self._rewrites[id(message), how] = _Rewrite(message, new, size)
+            self.size += size
+            self._sweep_later()
+        return new
+
+    def forget(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if block := self._blocks.get(id(message)):
+                self._drop(block)
+
     def clear(self) -> None:
         if self._sweeping:
             self._sweeping.cancel()
-        self._blocks, self._sweeping, self.size = {}, None, 0
+        self._blocks, self._rewrites, self._sweeping, self.size = {}, {}, None, 0
 
     def _find(self, messages: Sequence[Message], start: int, model: str) -> _Block | None:
         block = self._blocks.get(id(messages[start]))
@@ -116,12 +147,14 @@ class HistoryCache:
         return kept is block
 
     def _sweep_later(self) -> None:
-        if self._blocks and not self._sweeping:
+        if self.size and not self._sweeping:
             self._sweeping = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     def _sweep(self) -> None:
         self._blocks = {key: block for key, block in self._blocks.items() if block.used}
-        self._sweeping, self.size = None, sum(block.size for block in self._blocks.values())
-        for block in self._blocks.values():
-            block.used = False
+        self._rewrites = {key: each for key, each in self._rewrites.items() if each.used}
+        kept: list[_Block | _Rewrite] = [*self._blocks.values(), *self._rewrites.values()]
+        self._sweeping, self.size = None, sum(each.size for each in kept)
+        for each in kept:
+            each.used = False
         self._sweep_later()

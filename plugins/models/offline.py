@@ -61,9 +61,12 @@ class OfflineModel(Model):
 
 def _answer(request: ModelRequest) -> tuple[Part, ...]:
     newest_first = [message for message in reversed(request.messages) if message.role != "system"]
-    results = [*takewhile(bool, (message.result for message in newest_first))]
-    if results:
-        lines = [f"{result.name}: {result.text}" for result in reversed(results) if result]
+    if results := [*takewhile(lambda message: message.result, newest_first)]:
+        lines = [
+            f"{result.name}: {result.text}{_attached(message)}"
+            for message in reversed(results)
+            if (result := message.result)
+        ]
         return (Text("\n".join(lines)),)
     said = newest_first[0].text if newest_first else ""
     commands = _COMMAND.findall(said)
@@ -72,4 +75,11 @@ def _answer(request: ModelRequest) -> tuple[Part, ...]:
     if request.output_schema is not None:
         return (Text(said),)
     no_tools = " I have no tools to call." if commands else ""
-    return (Text(f"{_NOTICE}{no_tools} You said: {said}"),)
+    attached = _attached(newest_first[0]) if newest_first else ""
+    return (Text(f"{_NOTICE}{no_tools} You said: {said}{attached}"),)
+
+
+def _attached(message: Message) -> str:
+    """Documents are named and not read, so that a line in one can call no tool."""
+    names = [document.name or "a document" for document in message.documents]
+    return f" (attached: {', '.join(names)})" if names else ""

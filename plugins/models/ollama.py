@@ -26,11 +26,11 @@ from . import history, schemas
 from .body import Body
 from .calls import read_struct, tool_call
 from .endpoint import Endpoint
-from .failures import Failure, stream_failure
+from .failures import Failure, ending_failure, stream_failure
 from .framing import Lines
 from .openai import function
 from .reader import Reader
-from .remote import NO_IMAGES, Json, Quirk, RemoteModel, without_none
+from .remote import Json, Quirk, RemoteModel, without_none
 
 _DEFAULT_WINDOW = 16_384  # a model's longest window can need more memory than its weights
 
@@ -68,8 +68,7 @@ class OllamaModel(RemoteModel):
         self.context_window = _window(self._endpoint.settings.context_window, found)
         if found.capabilities:
             self._prompted |= "tools" not in found.capabilities
-            if "vision" not in found.capabilities:
-                self._known_quirks |= {NO_IMAGES}
+            self._refusals.omissions.takes_images = "vision" in found.capabilities
 
     def reader(self, stream: ModelStream) -> "OllamaReader":
         return OllamaReader(stream, self._endpoint.settings.max_reply_bytes)
@@ -170,7 +169,7 @@ class OllamaReader(Reader):
         self._text = bytearray()
         self._reasoning = bytearray()
         self._calls: list[ToolCall] = []
-        self._truncated = False
+        self._done_reason = ""
 
     def take(self, payload: bytes) -> bool:
         chunk = read_struct(_CHUNK, payload)
@@ -186,16 +185,18 @@ class OllamaReader(Reader):
             self._count_part(call)
         if chunk.done:
             self.done = True
-            self._truncated = chunk.done_reason == "length"
+            self._done_reason = chunk.done_reason
             self._stream.usage(Usage(chunk.prompt_eval_count, chunk.eval_count))
         return bool(delta.content or delta.thinking or delta.tool_calls)
 
     def reply(self) -> ModelReply:
         if not self.done:
             raise Failure("the stream stopped before the answer was whole")
+        if failure := ending_failure(self._done_reason):
+            raise failure
         parts: list[Part] = []
         if self._reasoning:
             parts.append(Reasoning(self._reasoning.decode()))
         if self._text:
             parts.append(Text(self._text.decode()))
-        return ModelReply([*parts, *self._calls], self._truncated)
+        return ModelReply([*parts, *self._calls], self._done_reason == "length")

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from greenroom.actors import ModelReply, ModelStream, Part, Reasoning, Text, ToolCall, Usage
 
 from .calls import read_json, read_struct, tool_call, write_json
-from .failures import Failure, stream_failure
+from .failures import Failure, ending_failure, stream_failure
 from .framing import ServerSentEvents
 from .reader import Reader
 
@@ -138,7 +138,7 @@ class OpenAIReader(Reader):
             return False
         if choice.error:
             raise stream_failure(choice.error)
-        if choice.finish_reason:
+        if choice.finish_reason and not ending_failure(self._finish_reason or ""):
             self._finish_reason = choice.finish_reason
         delta = choice.delta or choice.message
         return delta is not None and self._take_delta(delta)
@@ -215,10 +215,8 @@ class OpenAIReader(Reader):
         reason = self._finish_reason
         if reason is None and not (self.done and (self._text or self._calls)):
             raise Failure("the stream stopped before the answer was whole")
-        if reason == "content_filter":
-            raise Failure("the server's content filter stopped the answer", transient=False)
-        if reason in ("error", "abort", "network_error", "insufficient_system_resource"):
-            raise Failure(f"the server gave up on the answer ({reason})")
+        if failure := ending_failure(reason or ""):
+            raise failure
         truncated = reason in ("length", "model_length")
         parts: list[Part] = []
         if self._reasoning or self._details:

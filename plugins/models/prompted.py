@@ -5,11 +5,11 @@ The session cannot tell the difference: it gets the same parts, and no delta sho
 
 import json
 import re
-from collections.abc import Awaitable, Callable
 
 from msgspec import structs
 
 from greenroom.actors import (
+    Message,
     ModelReply,
     ModelRequest,
     ModelStream,
@@ -21,6 +21,7 @@ from greenroom.actors import (
 
 from . import history
 from .calls import read_json, tool_call, write_json
+from .experiments import Ask
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _CALL_BEGINS = re.compile(rf"{_OPEN}\s*(```(json)?\s*)?(?=\{{|\Z)")
@@ -37,11 +38,11 @@ To call a tool, write this, once for each call, and then stop:
 {_OPEN}
 {{"name": "the tool's name", "arguments": {{"parameter": "value"}}}}
 {_CLOSE}
-Each result will come back in a <tool_response> tag."""
+Each result will come back in a <tool_response> tag, in the order of your calls."""
 
 
 async def ask_with_prompted_tools(
-    ask: Callable[[ModelRequest, ModelStream], Awaitable[ModelReply]],
+    ask: Ask,
     request: ModelRequest,
     stream: ModelStream,
 ) -> ModelReply:
@@ -54,8 +55,10 @@ async def ask_with_prompted_tools(
     hider = _CallHider(stream)
     # An enforced schema would leave the model no way to write a call.
     reply = await ask(structs.replace(request, tools=(), output_schema=None), hider)
-    others = [part for part in reply.parts if not isinstance(part, Text)]
-    return ModelReply([*others, *hider.finish()], reply.truncated)
+    hider.finish()
+    words, calls = _split(Message("assistant", tuple(reply.parts)).text)
+    others: list[Part] = [part for part in reply.parts if not isinstance(part, Text)]
+    return ModelReply([*others, *([Text(words)] if words else []), *calls], reply.truncated)
 
 
 class _CallHider:
@@ -63,8 +66,7 @@ class _CallHider:
 
     def __init__(self, stream: ModelStream) -> None:
         self._stream = stream
-        self._shown = bytearray()  # a list of small pieces would take many times their size
-        self._held = bytearray()
+        self._held = bytearray()  # a list of small pieces would take many times their size
         self._calling = False
 
     def text(self, delta: str) -> None:
@@ -89,17 +91,14 @@ class _CallHider:
         self._stream.usage(usage)
 
     def reset(self) -> None:
-        self._shown, self._held, self._calling = bytearray(), bytearray(), False
+        self._held, self._calling = bytearray(), False
         self._stream.reset()
 
-    def finish(self) -> list[Part]:
-        text, calls = _split(self._held.decode())
-        self._show(text)
-        return [Text(self._shown.decode()), *calls] if self._shown else [*calls]
+    def finish(self) -> None:
+        self._show(_split(self._held.decode())[0])
 
     def _show(self, text: str) -> None:
         if text:
-            self._shown += text.encode()
             self._stream.text(text)
 
 

@@ -3,13 +3,14 @@
 A transient failure is retried unchanged, with backoff. If it looks like an outage and lasts, the
 session is left to hold the turn. A rejection that names a feature is retried at once without that
 feature. Servers of one format differ in many small ways, and a table of those differences would go
-out of date sooner than their error messages do.
+out of date sooner than their error messages do. Any other rejection is left to `refusals`.
 """
 
 import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from msgspec import Struct, structs
@@ -28,11 +29,15 @@ from greenroom.bus import Log
 from greenroom.bus.retry import backoff
 
 from . import history, prices
+from .attachments import files_of
 from .body import Body
 from .endpoint import Endpoint
+from .experiments import Ask, Refusal
 from .failures import Failure
 from .prompted import ask_with_prompted_tools
 from .reader import Reader
+from .refusals import ABOUT_FILES, Refusals
+from .thinking import InlineThinking
 
 log = Log("greenroom.models")
 
@@ -51,15 +56,12 @@ class Quirk(Struct, frozen=True, eq=False):
     """Whether it applies to the model's later requests too, and not only to this one."""
 
 
-# One image that a server cannot take would otherwise fail every later turn of its session.
-NO_EARLIER_IMAGES = Quirk(r"image|multimodal", permanent=False)
-NO_IMAGES = Quirk(r"image|multimodal", permanent=False)
-
-
 class RemoteModel(Model):
     path: ClassVar[str]
     headers: ClassVar[Mapping[str, str]] = {}
     quirks: ClassVar[Sequence[Quirk]] = ()
+    takes_pdfs: ClassVar[bool] = False
+    """Whether `body` can write a PDF. It never gets any other document."""
 
     def __init__(self, model: str, endpoint: Endpoint) -> None:
         settings = endpoint.settings
@@ -70,6 +72,8 @@ class RemoteModel(Model):
         self.capacity = endpoint.capacity
         self._known_quirks: frozenset[Quirk] = frozenset()
         self._price_entry = prices.PriceEntry(str(endpoint.url), model)
+        self._refusals = Refusals(self.name, endpoint.histories, takes_pdfs=self.takes_pdfs)
+        self._inline_thinking = InlineThinking()
         chosen = settings.prompted_tools
         self._prompted = chosen if isinstance(chosen, bool) else model in chosen
 
@@ -80,15 +84,20 @@ class RemoteModel(Model):
     @abstractmethod
     def reader(self, stream: ModelStream) -> Reader: ...
 
+    def headers_for(self, quirks: frozenset[Quirk]) -> Mapping[str, str]:
+        return self.headers
+
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         known = self._endpoint.histories.known(request.messages, self.name)
         seen = history.seen_by(self.name, request.messages, known)
         request = structs.replace(request, messages=seen)
         self._price_entry.start()
+        ask: Ask = self._ask
+        if not self._endpoint.hosted:  # a vendor's own server keeps reasoning apart
+            ask = partial(self._inline_thinking.ask, ask)
         if self._prompted:
-            reply = await ask_with_prompted_tools(self._ask, request, stream)
-        else:
-            reply = await self._ask(request, stream)
+            ask = partial(ask_with_prompted_tools, ask)
+        reply = await self._refusals.ask(ask, request, stream, known)
         await self._price_entry.loaded()
         self.context_window = self.context_window or self._price_entry.context_window()
         return reply
@@ -106,7 +115,7 @@ class RemoteModel(Model):
         while True:
             reader = self.reader(stream)
             try:
-                await self._endpoint.stream(self.path, self.headers, body, reader)
+                await self._endpoint.stream(self.path, self.headers_for(quirks), body, reader)
                 reply = reader.reply()
             except Failure as caught:
                 failure = caught  # handled outside, so that no error has it as its context
@@ -117,6 +126,10 @@ class RemoteModel(Model):
             wait = 0.0
             if workaround := self._workaround(failure, request, quirks, body):
                 quirks, body = workaround
+            elif _is_refusal(failure, request) and not reader.under_way:
+                if reader.started:
+                    stream.reset()
+                raise Refusal(str(self._error(failure)), too_large=failure.status == 413)
             else:
                 wait = self._wait_after(failure, retries)
                 retries += 1
@@ -130,11 +143,6 @@ class RemoteModel(Model):
             await asyncio.sleep(wait)
 
     def _encode(self, request: ModelRequest, quirks: frozenset[Quirk]) -> Body:
-        if NO_IMAGES in quirks:
-            request = structs.replace(request, messages=history.without_images(request.messages))
-        elif NO_EARLIER_IMAGES in quirks:
-            *earlier, last = request.messages
-            request = structs.replace(request, messages=[*history.without_images(earlier), last])
         try:
             return Body(_merged(self.body(request, quirks), request.sampling.extra))
         except TypeError as error:
@@ -145,7 +153,7 @@ class RemoteModel(Model):
     ) -> tuple[frozenset[Quirk], Body] | None:
         if failure.overflow or failure.status not in (400, 422, 500):
             return None
-        for quirk in (*self.quirks, NO_EARLIER_IMAGES, NO_IMAGES):
+        for quirk in self.quirks:
             if quirk not in quirks and re.search(quirk.refusal, str(failure)[:4000], re.IGNORECASE):
                 body = self._encode(request, quirks | {quirk})
                 if body != refused:
@@ -188,6 +196,14 @@ class RemoteModel(Model):
             note = f" (check the base URL, {self._endpoint.redact(str(place))}; many end in /v1)"
         kind = ContextOverflow if failure.overflow else ModelError
         return kind(f"{self.name}: {text}{note}")
+
+
+def _is_refusal(failure: Failure, request: ModelRequest) -> bool:
+    """Whether something in the request may be at fault. Local servers answer 500 to a bad file."""
+    if failure.status == 500 and not failure.overflow and ABOUT_FILES.search(str(failure)):
+        return any(map(files_of, request.messages))
+    is_unexplained = failure.status in (400, 422) and not (failure.transient or failure.overflow)
+    return is_unexplained or failure.status == 413
 
 
 def without_none(**fields: object) -> Json:

@@ -1,7 +1,16 @@
 import pytest
 
-from greenroom.actors import Image, ModelError, ProviderBlock, Reasoning, Sampling, ToolCall, Usage
-from greenroom.plugins.models import Anthropic
+from greenroom.actors import (
+    Document,
+    Image,
+    ModelError,
+    ProviderBlock,
+    Reasoning,
+    Sampling,
+    ToolCall,
+    Usage,
+)
+from greenroom.plugins.models import Anthropic, anthropic_reader
 from tests.fake_openai import Fail, event
 from tests.plugins.models.asking import (
     WEATHER,
@@ -16,6 +25,7 @@ from tests.plugins.models.asking import (
 
 CALL = ToolCall("get_weather", {"city": "Oslo"}, "call_1")
 CACHED = {"cache_control": {"type": "ephemeral"}}
+PDF = Document(b"%PDF-", "application/pdf", "terms.pdf")
 SIGNED = Reasoning("hm", {"signature": "sig"})
 
 
@@ -92,19 +102,29 @@ async def test_thinking_and_server_tools_go_back_unchanged_and_only_to_their_own
     ]
 
 
-async def test_a_failed_result_is_marked_and_holds_its_images(connect):
+async def test_a_failed_result_is_marked_and_its_files_follow_all_the_results(connect):
     model, server = await connect(Anthropic, cache=False)
-    failed = result(CALL, "no", Image(b"png", "image/png"), outcome="denied")
-    await ask(model, user("a"), assistant(CALL), failed, tools=[WEATHER])
-    source = {"type": "base64", "media_type": "image/png", "data": "cG5n"}
-    assert server.requests[0]["messages"][2]["content"] == [
-        {
-            "type": "tool_result",
-            "tool_use_id": "call_1",
-            "content": [{"type": "text", "text": "no"}, {"type": "image", "source": source}],
-            "is_error": True,
-        }
-    ]
+    other = ToolCall("get_weather", {}, "call_2")
+    failed = result(CALL, "no", Image(b"png", "image/png"), PDF, outcome="error")
+    history = [user("a"), assistant(CALL, other), failed, result(other, "yes"), user("and?")]
+    await ask(model, *history, tools=[WEATHER])
+    turn = server.requests[0]["messages"][2]
+    assert kinds(turn) == ["tool_result", "tool_result", "text", "image", "document", "text"]
+    assert turn["content"][0] == {
+        "type": "tool_result",
+        "tool_use_id": "call_1",
+        "content": [{"type": "text", "text": "no"}],
+        "is_error": True,
+    }
+
+
+async def test_a_pdf_is_sent_from_the_user_and_inside_a_result(connect):
+    model, server = await connect(Anthropic, cache=False)
+    await ask(model, user("a", PDF), assistant(CALL), result(CALL, "r", PDF), tools=[WEATHER])
+    asked, _, answered = server.requests[0]["messages"]
+    source = {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="}
+    block = {"type": "document", "source": source, "title": "terms.pdf"}
+    assert asked["content"][1] == answered["content"][0]["content"][1] == block
 
 
 @pytest.mark.parametrize(("size", "kind"), [(9, "image/svg+xml"), (4 << 20, "image/png")])
@@ -161,6 +181,63 @@ async def test_thinking_that_the_server_no_longer_accepts_is_left_out_of_that_re
         await ask(model, user("a"), assistant(SIGNED, "b", model="anthropic:m"), user("c"))
     sent = [kinds(body["messages"][1]) for body in server.requests]
     assert sent == [["thinking", "text"], ["text"], ["thinking", "text"]]
+
+
+VOID = Fail(
+    400,
+    "messages.1.content.0: Invalid `signature` in `thinking` block. The block is bound to a "
+    "different conversation. Remove the block, or set "
+    '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".',
+)
+THOUGHT_BEFORE = [user("a"), assistant(SIGNED, "b", model="anthropic:m"), user("c")]
+
+
+async def test_thinking_bound_to_another_prompt_is_refused_only_once(connect):
+    model, server = await connect(Anthropic, VOID, headers={"Anthropic-Beta": "mine"})
+    for thinking in (None, None, 0):
+        await ask(model, *THOUGHT_BEFORE, sampling=Sampling(thinking=thinking))
+    bound = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    assert [(body.get("thinking"), kinds(body["messages"][1])) for body in server.requests] == [
+        (None, ["thinking", "text"]),
+        (bound, ["thinking", "text"]),
+        (bound, ["thinking", "text"]),
+        ({"type": "disabled"}, ["text"]),
+    ]
+    betas = [headers.getall("anthropic-beta") for headers in server.headers[:2]]
+    assert betas == [["mine"], ["mine,thinking-binding-controls-2026-08-01"]]
+
+
+async def test_a_gateway_without_block_binding_gets_no_void_thinking(connect):
+    unknown = Fail(400, "thinking.adaptive.block_binding: Extra inputs are not permitted")
+    model, server = await connect(Anthropic, VOID, unknown, VOID)
+    await ask(model, *THOUGHT_BEFORE)
+    last = server.requests[3]
+    assert "thinking" not in last and kinds(last["messages"][1]) == ["text"]
+    assert "anthropic-beta" not in server.headers[3]
+
+
+async def test_pings_are_a_sign_of_life_only_while_the_model_thinks(connect, monkeypatch):
+    model, _ = await connect(Anthropic)
+    reader, ping = model.reader(Recorder()), event({"type": "ping"})
+    opens = event({"type": "content_block_start", "content_block": {"type": "thinking"}})
+    alive = []
+    for change in (b"", opens, event({"type": "content_block_stop"})):
+        reader.feed(change + b"\n")
+        alive.append(reader.feed(ping))
+    assert alive == [False, True, False]
+    monkeypatch.setattr(anthropic_reader, "_LONGEST_SILENT_THOUGHT", 0)
+    assert reader.feed(opens) and not reader.feed(ping)
+
+
+async def test_only_our_own_token_limit_is_lowered_for_a_model_that_refuses_it(connect):
+    model, server = await connect(Anthropic)
+    refusal, answer = Fail(400, "max_tokens: too many for this model"), server.default
+    server.default = lambda body: refusal if body["max_tokens"] > 8192 else answer
+    await ask(model)
+    await ask(model)
+    with pytest.raises(ModelError, match="too many"):
+        await ask(model, sampling=Sampling(max_tokens=9000))
+    assert [body["max_tokens"] for body in server.requests] == [32000, 16384, 8192, 8192, 9000]
 
 
 async def test_a_tool_loop_begun_by_another_model_goes_on_without_thinking(connect):

@@ -1,6 +1,7 @@
 """Retries, timeouts, slots and secrets."""
 
 import asyncio
+import json
 import logging
 import resource
 import socket
@@ -95,6 +96,49 @@ async def test_retry_after_is_honoured(connect, waits, header, value, least):
     model, _ = await connect(OpenAI, Fail(429, headers={header: value}))
     await ask(model)
     assert least <= waits[0] <= least + 5
+
+
+def passed_on(status, raw):
+    """An error as OpenRouter wraps it."""
+    error = {"message": "Provider returned error", "code": status, "metadata": {"raw": raw}}
+    return Fail(status, body=json.dumps({"error": error}).encode())
+
+
+@pytest.mark.parametrize("raw", ["no such region", '{"error": {"message": "no such region"}}'])
+async def test_the_error_of_the_provider_behind_a_gateway_is_shown(connect, raw):
+    model, _ = await connect(OpenAI, passed_on(400, raw))
+    with pytest.raises(ModelError, match=r"Provider returned error: no such region$"):
+        await ask(model)
+
+
+async def test_a_wait_that_is_given_in_the_body_is_honoured(connect, waits):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "34.5s"}]
+    error = json.dumps([{"error": {"message": "over quota", "details": details}}])
+    model, _ = await connect(OpenAI, Fail(429, body=error.encode()), passed_on(429, error))
+    await ask(model)
+    assert waits == [34.5, 34.5]
+
+
+@pytest.mark.parametrize(
+    "reason", ["content_filter: PROHIBITED_CONTENT", "SAFETY", "sensitive", "guardrail_intervened"]
+)
+@pytest.mark.parametrize("kind", [OpenAI, Anthropic, Ollama])
+async def test_a_filtered_answer_fails_in_every_format(connect, kind, reason):
+    filtered = {
+        OpenAI: chunk({"content": "half"}, reason) + chunk({}, "stop") + DONE,
+        Anthropic: anthropic_reply("half", stop_reason=reason),
+        Ollama: ollama_reply("half", done_reason=reason),
+    }
+    model, _ = await connect(kind, filtered[kind])
+    with pytest.raises(ModelError, match=f"content filter.*{reason}"):
+        await ask(model)
+
+
+async def test_a_call_that_the_server_could_not_read_is_retried_and_then_named(connect):
+    model, server = await connect(OpenAI, retries=1)
+    server.default = chunk({}, "function_call_filter: MALFORMED_FUNCTION_CALL") + DONE
+    with pytest.raises(ModelError, match=r"MALFORMED_FUNCTION_CALL.*tried 2 times"):
+        await ask(model)
 
 
 async def test_a_wait_of_days_fails_at_once_and_says_why(connect, waits):
@@ -206,6 +250,12 @@ async def test_a_server_that_is_not_there_is_named(connect):
         (400, "Your input exceeds the context window of this model."),
         (400, "prompt is too long: 210000 tokens > 200000 maximum"),
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+        (400, "Your request exceeded model token limit: 262144 (requested: 270011)"),
+        (400, "Input is too long for requested model."),
+        (400, "The number of tokens to keep is greater than the context length."),
+        (400, "invalid params, context window exceeds limit"),
+        (400, "prompt token count of 70000 exceeds the limit of 64000"),
+        (400, "Prompt exceeds max length"),
         (413, "Request Entity Too Large"),
         (500, "the input length exceeds the context length"),
     ],
@@ -347,6 +397,16 @@ async def test_the_usual_variables_are_honoured(monkeypatch):
             await plugin.stop()
     assert server.paths == ["/v1/chat/completions", "/v1/messages"]
     assert server.headers[1]["Authorization"] == "Bearer token"
+
+
+async def test_a_request_goes_through_the_proxy_unless_it_is_for_loopback(connect, monkeypatch):
+    async with FakeOpenAI() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.origin)
+        monkeypatch.setenv("no_proxy", "")
+        for settings in ({"base_url": "http://models.invalid/v1"}, {}):
+            model, _ = await connect(OpenAI, **settings)
+            await ask(model)
+    assert [headers["Host"] for headers in proxy.headers] == ["models.invalid"]
 
 
 async def test_a_hosted_provider_without_a_key_names_the_variable_and_sends_nothing(monkeypatch):

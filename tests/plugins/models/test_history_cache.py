@@ -94,10 +94,11 @@ async def test_what_one_model_was_sent_is_still_private_to_it(connect):
 
 
 async def test_a_refusal_that_no_workaround_changes_is_not_sent_again(connect):
-    model, server = await connect(OpenAI, Fail(400, "no image, and no reasoning_content"))
+    model, server = await connect(OpenAI)
+    server.default = Fail(400, "no image, and no reasoning_content")
     with pytest.raises(ModelError, match="HTTP 400"):
         await ask(model, *chat(20))
-    assert len(server.requests) == 1
+    assert [len(body["messages"]) for body in server.requests] == [41, 1]
 
 
 def test_bodies_of_the_same_bytes_are_equal_however_they_were_cut():

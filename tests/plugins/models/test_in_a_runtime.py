@@ -131,11 +131,14 @@ async def test_an_output_type_gives_a_validated_result():
     assert server.requests[0]["response_format"]["json_schema"]["schema"]["required"] == ["total"]
 
 
-async def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+async def test_the_examples_in_the_manual_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    manual, names = (Path(__file__).parents[3] / "docs/models.md").read_text(), {}
+    manual = (Path(__file__).parents[3] / "docs/models.md").read_text()
+    names = {"__name__": "manual"}
     for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(example, names)
+    await names["main"]()
+    assert f"```text\n{capsys.readouterr().out}```" in manual
     agents, plugins = [Agent(model="shout")], [names["Shouting"]()]
     async with Runtime(":memory:", agents=agents, plugins=plugins) as runtime:
         assert (await (await (await runtime.sessions.create()).send("hi")).result()).text == "HI"

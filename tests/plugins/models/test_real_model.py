@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 
 from greenroom import Agent, Runtime, TurnOptions, hosted, tool
-from greenroom.actors import ContextOverflow, Sampling
+from greenroom.actors import ContextOverflow, Document, Image, Sampling, ToolSpec
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
+from greenroom.plugins.models.experiments import plain_file_like
 from tests.host.cli.driving import COMMAND, CTRL_D, Process
 from tests.plugins.frameworks.their_agents import NEEDS
 from tests.plugins.models.asking import WEATHER, Recorder, ask, assistant, user
@@ -104,6 +105,15 @@ async def test_text_streams(providers, provider, tmp_path):
     assert result.status == "completed" and "Paris" in result.text
     assert len(deltas) > 1 and "".join(deltas) == result.text
     assert result.usage.prompt_tokens > 0 and result.usage.completion_tokens > 1
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+async def test_a_tool_and_files_that_the_server_refuses_do_not_stop_the_answer(providers, provider):
+    odd = ToolSpec("odd", "", {"type": "object", "properties": {}, "required": "not a list"})
+    files = [plain_file_like(kind(b"", "")) for kind in (Image, Document)]
+    model = model_of(providers[provider], "smol360-tools")
+    question = user("What is the weather in Oslo?", *files)
+    assert (await ask(model, question, tools=[odd, WEATHER], sampling=EXACT)).parts
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
