@@ -289,12 +289,14 @@ async def test_a_servers_demand_is_met_at_once_and_remembered(connect, refusal):
 
 async def test_thinking_gives_way_to_tools_unless_it_was_asked_for(connect):
     refusal = Fail(400, "Function tools with reasoning_effort are not supported for m")
-    model, server = await connect(OpenAI, refusal, "ok", "ok", refusal)
+    model, server = await connect(OpenAI, refusal, "ok", "ok")
+    server.default = refusal
     await ask(model, tools=[WEATHER])
     await ask(model)
     with pytest.raises(ModelError, match="not supported"):
         await ask(model, tools=[WEATHER], sampling=Sampling(thinking=100))
-    assert [body.get("reasoning_effort") for body in server.requests] == [None, "none", None, "low"]
+    efforts = [body.get("reasoning_effort") for body in server.requests]
+    assert efforts == [None, "none", None, *["low"] * 3]
 
 
 async def test_a_server_without_schemas_still_gets_the_schema_in_words(connect):
