@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import structs
 
 from greenroom.actors import (
+    Document,
     Image,
     Message,
     ModelRequest,
@@ -17,6 +18,7 @@ from greenroom.actors import (
 )
 
 from . import history, schemas
+from .attachments import File, files_of
 from .calls import write_json
 from .history_cache import HistoryCache
 from .openai_reader import OpenAIReader
@@ -39,6 +41,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 class OpenAIModel(RemoteModel):
     path = "/chat/completions"
+    takes_pdfs = True
     quirks = (
         NEW_TOKEN_LIMIT,
         NO_STREAM_OPTIONS,
@@ -85,23 +88,37 @@ class OpenAIModel(RemoteModel):
                 body["tool_choice"] = choice
             elif choice != "auto":
                 body["tool_choice"] = {"type": "function", "function": {"name": choice}}
-        # Other servers enforce a format on every token, which leaves no way to call a tool.
-        enforce = hosted or not request.tools or request.tool_choice == "none"
-        if request.output_schema is not None and enforce and NO_FORMAT not in quirks:
-            body["response_format"] = _response_format(request.output_schema)
+        if NO_FORMAT not in quirks and (spec := format_of(request, hosted)):
+            body["response_format"] = {"type": "json_schema", "json_schema": spec}
         return body
 
 
 def function(tool: ToolSpec) -> Json:
+    tool = schemas.accepted_schema(tool)
     parameters = {"type": "object", "properties": {}} | tool.parameters
     spec = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": spec}
 
 
-def _response_format(schema: Json) -> Json:
+def format_of(request: ModelRequest, hosted: bool) -> Json | None:
+    """The output schema, if the server is to enforce it."""
+    # Other servers enforce a format on every token, which leaves no way to call a tool.
+    enforce = hosted or not request.tools or request.tool_choice == "none"
+    if (schema := request.output_schema) is None or not enforce:
+        return None
     strict = schemas.strict(schema)
-    spec = {"name": "answer", "schema": strict or schemas.inlined(schema), "strict": bool(strict)}
-    return {"type": "json_schema", "json_schema": spec}
+    return {"name": "answer", "schema": strict or schemas.inlined(schema), "strict": bool(strict)}
+
+
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{file.base64()}"
+
+
+def pdf(document: Document) -> Json:
+    """The server requires a name, and may go by its ending."""
+    name = document.name or "document"
+    name += "" if name.lower().endswith(".pdf") else ".pdf"
+    return {"filename": name, "file_data": data_url(document)}
 
 
 def _messages(
@@ -110,7 +127,7 @@ def _messages(
     if NO_REASONING in quirks:
         request = structs.replace(request, messages=history.without_reasoning(request.messages))
     if STRICT_ROLES in quirks:
-        moved = history.images_after_results(request.messages)
+        moved = history.files_after_results(request.messages)
         request = history.alternating(structs.replace(request, messages=moved))
     system = [{"role": "system", "content": request.instructions}] if request.instructions else []
     return [*system, *cache.encode(request.messages, partial(_wire, quirks=quirks), model, quirks)]
@@ -118,7 +135,7 @@ def _messages(
 
 def _wire(messages: Sequence[Message], quirks: frozenset[Quirk]) -> list[Json]:
     if not (strict := STRICT_ROLES in quirks):
-        messages = history.images_after_results(messages)
+        messages = history.files_after_results(messages)
     wire: list[Json] = []
     for message in messages:
         if message.role == "assistant":
@@ -134,13 +151,14 @@ def _wire(messages: Sequence[Message], quirks: frozenset[Quirk]) -> list[Json]:
 
 
 def _content(message: Message) -> str | list[Json]:
-    if message.role != "user" or not message.images:
+    if message.role != "user" or not files_of(message):
         return message.text
     content: list[Json] = []
     for part in message.parts:
         if isinstance(part, Image):
-            url = f"data:{part.media_type};base64,{part.base64()}"
-            content.append({"type": "image_url", "image_url": {"url": url}})
+            content.append({"type": "image_url", "image_url": {"url": data_url(part)}})
+        elif isinstance(part, Document):
+            content.append({"type": "file", "file": pdf(part)})
         elif isinstance(part, Text) and part.text.strip():
             content.append({"type": "text", "text": part.text})
     return content

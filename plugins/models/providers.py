@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from greenroom.actors import Model, Provider
@@ -57,17 +57,40 @@ class HttpProvider(ProviderSettings, Plugin, ABC):
 
 @dataclass(kw_only=True, eq=False)
 class OpenAI(HttpProvider):
-    """Any Chat Completions server. It honours `OPENAI_BASE_URL` and `OPENAI_API_KEY`."""
+    """OpenAI, or any server that has its Chat Completions or its Responses API.
+
+    It honours `OPENAI_BASE_URL`, `OPENAI_API_KEY` and `OPENAI_WIRE_API`.
+    """
 
     variables = "OPENAI"
     hosted_url = "https://api.openai.com/v1"
 
     name: str = "openai"
+    api: Literal["auto", "chat", "responses"] | None = None
+    """`auto` is Chat Completions, or Responses if a model needs it. None reads the variable."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api is not None:
+            self._api()
 
     def _model(self, model: str, endpoint: "Endpoint") -> Model:
-        from .openai import OpenAIModel
+        from .openai_choice import ChoosingModel
+        from .responses import ResponsesModel
 
-        return OpenAIModel(model, endpoint)
+        if (api := self._api()) == "responses":
+            return ResponsesModel(model, endpoint)
+        return ChoosingModel(model, endpoint, chat_only=api == "chat")
+
+    def _api(self) -> str:
+        variable = self.key_variable.removesuffix("API_KEY") + "WIRE_API"
+        api = (os.environ.get(variable, "").strip() or "auto") if self.api is None else self.api
+        if api not in ("auto", "chat", "responses"):
+            setting = variable if self.api is None else "api"
+            raise InvalidArgument(
+                f"provider {self.name!r}: {setting} must be auto, chat or responses, not {api!r}"
+            )
+        return api
 
 
 @dataclass(kw_only=True, eq=False)

@@ -3,15 +3,17 @@
 import json
 import random
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from greenroom.actors import ContextOverflow, Message, ModelError, ProviderBlock, Reasoning, Usage
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 from greenroom.plugins.models.failures import Failure
 from tests.fake_openai import Fail
-from tests.plugins.models.asking import Recorder, ask
+from tests.plugins.models.asking import Recorder, ask, assistant, result, user
 
 LOCAL = Path(__file__).parent / "recorded"
 PUBLIC = Path(__file__).parents[4] / "shared" / "streams" / "public"
@@ -84,6 +86,14 @@ EXPECTED = {
     "mistral_thinking_0": Answer((10, 232), "To cross...crossing.", reasoning="Okay...response."),
     "openai_length_4cc50a": Answer((79, 1), '{"', truncated=True),
     "openai_refusal_173417": Answer((79, 11), "I'm sorry...request."),
+    "openai_responses_error": Error("You exceeded your current quota"),
+    "openai_responses_reasoning_encrypted": Answer(
+        (63, 69),
+        "I\u2019ll check...PotatoLand.\u201d",
+        [("get_capital", {"country": "PotatoLand"})],
+    ),
+    "openai_responses_text": Answer((278, 9), "The capital of France is Paris."),
+    "openai_responses_tool_call": Answer((255, 16), calls=[("get_capital", {"country": "France"})]),
     "openai_tool_calls_1_2018fe": Answer(
         (44, 16), calls=[("get_weather", {"city": "New York City"})]
     ),
@@ -107,8 +117,11 @@ def recording(name):
     return path.read_bytes()
 
 
-def kind_of(name):
-    return Anthropic if "anthropic" in name else Ollama if name.startswith("ollama") else OpenAI
+def connection(connect, name):
+    if "responses" in name:
+        return partial(connect, OpenAI, api="responses")
+    kind = Anthropic if "anthropic" in name else Ollama if name.startswith("ollama") else OpenAI
+    return partial(connect, kind)
 
 
 def fits(text, outline):
@@ -118,15 +131,14 @@ def fits(text, outline):
 
 def test_every_recording_has_an_expected_result():
     names = {f"{path.parent.name}/{path.stem}" for path in LOCAL.glob("*/*.raw")}
-    # No provider here speaks OpenAI's Responses API.
-    public = {path.stem for path in PUBLIC.glob("*.sse") if "openai_responses" not in path.stem}
+    public = {path.stem for path in PUBLIC.glob("*.sse")}
     assert names | public <= set(EXPECTED)
 
 
 @pytest.mark.parametrize("name", [name for name, it in EXPECTED.items() if isinstance(it, Answer)])
 async def test_a_recorded_answer_is_read_rightly(connect, name):
     expected, stream = EXPECTED[name], Recorder()
-    model, _ = await connect(kind_of(name), recording(name), retries=0)
+    model, _ = await connection(connect, name)(recording(name), retries=0)
     reply = await ask(model, stream=stream)
 
     message = Message("assistant", tuple(reply.parts))
@@ -149,7 +161,7 @@ async def test_a_recorded_answer_is_read_rightly(connect, name):
 async def test_a_recorded_error_is_never_a_success(connect, name):
     expected, body = EXPECTED[name], recording(name)
     reply = body if expected.status == 200 else Fail(expected.status, body=body)
-    model, _ = await connect(kind_of(name), reply, retries=0)
+    model, _ = await connection(connect, name)(reply, retries=0)
     with pytest.raises(ModelError, match=expected.words) as caught:
         await ask(model)
     assert type(caught.value) is expected.kind
@@ -169,7 +181,7 @@ def read(model, pieces):
 
 @pytest.mark.parametrize("name", STREAMS)
 async def test_chunk_boundaries_and_line_ends_change_nothing(connect, name):
-    model, _ = await connect(kind_of(name))
+    model, _ = await connection(connect, name)()
     body, chance = recording(name), random.Random(name)
     whole = read(model, [body])
     for variant in (body, body.replace(b"\n", b"\r\n"), body.rstrip()):
@@ -179,9 +191,9 @@ async def test_chunk_boundaries_and_line_ends_change_nothing(connect, name):
             assert read(model, [variant[cuts[i] : cuts[i + 1]] for i in range(21)]) == whole
 
 
-@pytest.mark.parametrize("name", [name for name in STREAMS if name.endswith("/tool_call")])
+@pytest.mark.parametrize("name", [name for name in STREAMS if name.endswith("tool_call")])
 async def test_a_stream_cut_at_any_byte_gives_the_whole_answer_or_none(connect, name):
-    model, _ = await connect(kind_of(name))
+    model, _ = await connection(connect, name)()
     body = recording(name)
     whole, *_ = read(model, [body])
     for end in range(len(body)):
@@ -205,3 +217,16 @@ async def test_recorded_thinking_keeps_its_signature(connect):
     model, _ = await connect(Anthropic, body)
     thought = (await ask(model)).parts[0]
     assert thought.provider_data == {"signature": json.loads(line[5:])["delta"]["signature"]}
+
+
+async def test_recorded_reasoning_goes_back_as_it_was_when_done(connect):
+    body = recording("openai_responses_reasoning_encrypted")
+    lines = [line for line in body.splitlines() if b'"response.output_item.done"' in line]
+    thought, said, call = (json.loads(line[5:])["item"] for line in lines)
+    model, server = await connect(OpenAI, body, body, api="responses")
+    *parts, written = (await ask(model)).parts
+    own = replace(written, id="own")
+    await ask(model, user("a"), assistant(*parts, own, model=model.name), result(own, "r"))
+    sent = server.requests[1]["input"][1:4]
+    assert sent[0] == thought and sent[1]["phase"] == "commentary"
+    assert [item["id"] for item in sent[1:]] == [said["id"], call["id"]]
