@@ -105,7 +105,7 @@ class AnthropicModel(RemoteModel):
                 "description": tool.description,
                 "input_schema": {"type": "object"} | tool.parameters,
             }
-            for tool in request.tools
+            for tool in map(schemas.accepted_schema, request.tools)
         ]
         return without_none(
             model=self._model,

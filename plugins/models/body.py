@@ -15,7 +15,7 @@ WRITE_BYTES = 128 * 1024
 
 
 class Encoded(Struct, frozen=True, gc=False):
-    """Stands among a request's `messages` for one or more that are JSON already."""
+    """Stands among a request's `messages` or `input` for one or more that are JSON already."""
 
     json: bytes
     """Each has a comma after it."""
@@ -29,12 +29,13 @@ class Body:
     """Raises `TypeError` if `fields` are not JSON. Bodies are equal if their bytes are."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        messages = fields.get("messages")
+        key = next((name for name in fields if name in ("messages", "input")), "messages")
+        messages = fields.get(key)
         if not (messages and isinstance(messages, list)):
             self._pieces = [write_json(fields)]
             return
-        others = {name: value for name, value in fields.items() if name != "messages"}
-        self._pieces = [write_json(others | {"messages": []}).removesuffix(b"]}")]
+        others = {name: value for name, value in fields.items() if name != key}
+        self._pieces = [write_json(others | {key: []}).removesuffix(b"]}")]
         for is_encoded, run in groupby(messages, lambda each: type(each) is Encoded):
             self._pieces += [each.json for each in (run if is_encoded else [Encoded.of(run)])]
         self._pieces[-1:] = self._pieces[-1].removesuffix(b","), b"]}"

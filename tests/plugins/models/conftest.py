@@ -11,6 +11,7 @@ from tests.plugins.models.asking import (
     ollama_description,
     ollama_reply,
 )
+from tests.plugins.models.responses_wire import responses_fault, responses_reply
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +27,7 @@ async def connect():
     """`await connect(OpenAI, *replies, **settings)` gives a model and its scripted server."""
     wires = {
         OpenAI: (echo, history_fault),
+        "responses": (responses_reply("ok"), responses_fault),
         Anthropic: (anthropic_reply("ok"), anthropic_fault),
         Ollama: (ollama_reply("ok"), None),
     }
@@ -34,7 +36,7 @@ async def connect():
         async def connect(kind, *replies, described=None, **settings):
             if kind is Ollama:
                 replies = (described or ollama_description("tools", "vision"), *replies)
-            default, check = wires[kind]
+            default, check = wires["responses" if settings.get("api") == "responses" else kind]
             server = FakeOpenAI(*replies, default=default, check=check)
             await stack.enter_async_context(server)
             plugin = kind(**{"base_url": server.url, "retry_delay": 0, **settings})

@@ -226,3 +226,29 @@ async def test_an_output_schema_is_enforced(providers, provider):
     model, schema = model_of(providers[provider], "smol360"), WEATHER.parameters
     reply = await ask(model, user("Name a city."), output_schema=schema, sampling=EXACT)
     assert isinstance(json.loads(assistant(*reply.parts).text)["city"], str)
+
+
+async def test_a_session_takes_its_tool_calls_to_and_from_responses(origin, providers, tmp_path):
+    @tool
+    async def get_weather(city: str) -> str:
+        """Get the current weather for a city"""
+        return f"11C, rainy in {city}"
+
+    plugins = [OpenAI(name="new", base_url=f"{origin}/v1", api="responses"), *providers.values()]
+    agents = [Agent(model="new:smol360-tools", tools=[get_weather], sampling=EXACT)]
+    async with Runtime(tmp_path, agents=agents, plugins=plugins) as runtime:
+        session = await runtime.sessions.create()
+        result = await (await session.send("Use get_weather for the city Paris.")).result()
+        assert result.status == "completed" and result.usage.prompt_tokens > 0
+        assert (await session.messages())[2].text == "11C, rainy in Paris"
+        for provider in ("ollama", "new"):
+            options = TurnOptions(model=f"{provider}:smol360-tools", tool_choice="none")
+            turn = await session.send("Thank you.", options=options)
+            assert (await turn.result()).status == "completed"
+
+        model, stream = model_of(plugins[0], "smol360"), Recorder()
+        question = user("What is the capital of France?")
+        until_paris = Sampling(temperature=0, max_tokens=48, stop=("Paris",))
+        reply = await ask(model, question, sampling=until_paris, stream=stream)
+        assert "".join(stream.deltas) == reply.parts[0].text == "The capital of France is "
+        assert (await ask(model, question, sampling=Sampling(max_tokens=2))).truncated

@@ -129,7 +129,7 @@ def test_a_piped_line_that_is_no_answer_leaves_the_approval_for_later(cli, offli
 
 
 def test_a_failure_or_a_mistake_does_not_end_the_chat(cli, server):
-    server.script(Fail(400, "no good"))
+    server.script(Fail(403, "no good"))
     lines = "one\n/nope\n/model nope\n/image gone.png\n/title\n/at never x\ntwo\n"
     ended = cli("chat", stdin=lines, code=1)
     assert "no good" in ended.out and ended.out.endswith("echo: two\n")

@@ -208,7 +208,7 @@ def test_no_text_can_send_the_terminal_a_control_code(cli, server, folder):
     (folder / "trap.txt").write_text(ESCAPES)
     call = Call("write_file", {"path": "x", "content": f"{ESCAPES}\nmore"})
     server.script(
-        [ESCAPES, Call("read_file", {"path": "trap.txt"})], Fail(400, ESCAPES), [ESCAPES, call]
+        [ESCAPES, Call("read_file", {"path": "trap.txt"})], Fail(403, ESCAPES), [ESCAPES, call]
     )
     name = f"id{ESCAPES}"
     shown = [
