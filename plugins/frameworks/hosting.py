@@ -81,8 +81,10 @@ class HostedLoop(Loop):
                 raise InvalidArgument(
                     f"hosted agent {agent.name!r} takes no {name}; set it in its own framework"
                 )
-        if input.images and self._hosting.input:
-            raise InvalidArgument(f"hosted agent {agent.name!r} has input=, so takes no images")
+        if (input.images or input.documents) and self._hosting.input:
+            raise InvalidArgument(
+                f"hosted agent {agent.name!r} has input=, so takes no images or documents"
+            )
         known, complete = self._adapter.tool_names()
         for name in input.options.allowed_tools or ():
             if complete and name not in known:

@@ -19,6 +19,7 @@ from ..loops import settling
 from ..loops.results import unstorable, wait_value
 from ..loops.steps import digest
 from ..loops.stored_errors import rebuilt, stored
+from ..models.attachments import with_text_inlined
 from .calls import Call, CallTool, NoResult, Returned
 from .replay import LenientReplayer
 from .requests import Ask, RequestModel
@@ -62,7 +63,9 @@ class HostedTurn:
             history = None
         self.saved = history.entries if history else ()
         """The `Ending.history` of each earlier turn. Do not change them."""
-        self.unsaved = earlier[ids.index(history.through) + 1 :] if history else earlier
+        self.input = with_text_inlined(self.input)
+        unsaved = earlier[ids.index(history.through) + 1 :] if history else earlier
+        self.unsaved = [*map(with_text_inlined, unsaved)]
         """The messages between those and `input`: added, imported, or of turns that failed."""
         self.loop = asyncio.get_running_loop()
         self._step, self._log, self._hosting = step, log, hosting

@@ -18,7 +18,7 @@ def files_of(message: Message) -> list[File]:
 
 
 def is_text(file: File) -> bool:
-    return isinstance(file, Document) and file.media_type.startswith("text/")
+    return isinstance(file, Document) and not file.is_pdf
 
 
 def with_files_as_text(message: Message, places: Container[int]) -> Message:
@@ -33,6 +33,12 @@ def with_files_as_text(message: Message, places: Container[int]) -> Message:
         else:
             parts.append(Text(_as_text(part)))
     return structs.replace(message, parts=tuple(parts))
+
+
+def with_text_inlined(message: Message) -> Message:
+    """The only documents that it leaves are PDFs."""
+    places = [n for n, it in enumerate(message.parts) if isinstance(it, File) and is_text(it)]
+    return with_files_as_text(message, places) if places else message
 
 
 def _as_text(file: File) -> str:

@@ -60,8 +60,8 @@ class Inputs:
             is_replaced = isinstance(self._fields["messages"], LastValue)  # it has no reducer
             earlier = saver.value("messages") if is_replaced else None
             return {"messages": [*(earlier or ()), *converted([*turn.unsaved, turn.input])]}
-        if turn.input.images:
-            raise TurnFailed("the graph's input has no `messages`, so it takes no images")
+        if turn.input.images or turn.input.documents:
+            raise TurnFailed("the graph's input has no `messages`, so it takes no images or PDFs")
         if self._takes_text:
             return text
         with suppress(msgspec.DecodeError):

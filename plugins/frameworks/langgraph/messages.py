@@ -12,7 +12,7 @@ from langchain_core.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from greenroom.actors import Message
+from greenroom.actors import Document, Image, Message
 
 
 def converted(messages: Iterable[Message]) -> list[BaseMessage]:
@@ -45,10 +45,14 @@ def _converted(message: Message) -> BaseMessage:
 
 
 def _content(message: Message) -> Any:
-    if not message.images:
-        return message.text
-    text = [{"type": "text", "text": message.text}] if message.text else []
-    return text + [
-        {"type": "image", "base64": image.base64(), "mime_type": image.media_type}
-        for image in message.images
+    files = [{"type": "image"} | _inline(image) for image in message.images] + [
+        {"type": "file", "filename": pdf.name or "document.pdf"} | _inline(pdf)
+        for pdf in message.documents
     ]
+    if not files:
+        return message.text
+    return [{"type": "text", "text": message.text}, *files] if message.text else files
+
+
+def _inline(file: Image | Document) -> dict[str, str]:
+    return {"base64": file.base64(), "mime_type": file.media_type}

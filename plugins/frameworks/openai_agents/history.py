@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from greenroom.actors import Image, Message, TurnFailed
+from greenroom.actors import Document, Image, Message, TurnFailed
 from greenroom.bus.copying import isolated
 
 from ..turn import HostedTurn
@@ -57,9 +57,9 @@ def _shortened(item: Item) -> Item:
 
 def _items(message: Message) -> list[Item]:
     content: Any = message.text
-    if message.role != "assistant" and (images := message.images):
+    if message.role != "assistant" and (message.images or message.documents):
         text = [{"type": "input_text", "text": content}] if content else []
-        content = [*text, *map(_image, images)]
+        content = [*text, *map(_image, message.images), *map(_pdf, message.documents)]
     if message.role == "tool":
         return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
     items = [{"role": message.role, "content": content}]
@@ -76,3 +76,8 @@ def _items(message: Message) -> list[Item]:
 def _image(image: Image) -> Item:
     url = f"data:{image.media_type};base64,{image.base64()}"
     return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+def _pdf(pdf: Document) -> Item:
+    url = f"data:{pdf.media_type};base64,{pdf.base64()}"
+    return {"type": "input_file", "file_data": url, "filename": pdf.name or "document.pdf"}

@@ -11,9 +11,9 @@ _OUTCOMES: dict[str, Literal["success", "denied"]] = {"ok": "success", "denied":
 
 
 def user_content(message: Message) -> str | list[theirs.UserContent]:
-    if not (images := _images(message)):
+    if not (files := _files(message)):
         return message.text
-    return [message.text, *images] if message.text else [*images]
+    return [message.text, *files] if message.text else [*files]
 
 
 def converted(messages: Sequence[Message]) -> list[theirs.ModelMessage]:
@@ -39,7 +39,7 @@ def _response_parts(message: Message) -> Iterator[theirs.ModelResponsePart]:
 
 def _request_part(message: Message) -> theirs.ModelRequestPart:
     if result := message.result:
-        content = [result.text, *_images(message)] if message.images else result.text
+        content = [result.text, *files] if (files := _files(message)) else result.text
         outcome = _OUTCOMES.get(result.outcome)
         return theirs.ToolReturnPart(
             result.name, content, result.call_id, outcome=outcome or "failed"
@@ -49,5 +49,8 @@ def _request_part(message: Message) -> theirs.ModelRequestPart:
     return theirs.UserPromptPart(user_content(message))
 
 
-def _images(message: Message) -> list[theirs.BinaryImage]:
-    return [theirs.BinaryImage(each.data, media_type=each.media_type) for each in message.images]
+def _files(message: Message) -> list[theirs.BinaryContent]:
+    return [
+        *(theirs.BinaryImage(each.data, media_type=each.media_type) for each in message.images),
+        *(theirs.BinaryContent(pdf.data, media_type=pdf.media_type) for pdf in message.documents),
+    ]

@@ -11,6 +11,7 @@ from greenroom import (
     Agent,
     Budget,
     Deny,
+    Document,
     Hook,
     Image,
     InvalidArgument,
@@ -229,6 +230,17 @@ async def test_an_image_reaches_the_model_and_stays_in_the_history(shop, host):
     await say(await host.restart(), "Its colour?")
     for request in shop.server.requests:
         assert "data:image/png;base64,iVBORw0KGgr/" in json.dumps(request["messages"][0])
+
+
+async def test_documents_reach_the_model_and_stay_in_the_history(shop, host):
+    session = await shop.open("Two.", "Yes.")
+    documents = [Document.from_bytes(b"%PDF-1.7", "a.pdf"), Document.from_bytes(b"30 days", "b")]
+    await say(session, "How many?", documents=documents)
+    await say(await host.restart(), "Sure?")
+    assert len(shop.server.requests) == 2
+    for request in shop.server.requests:
+        sent = json.dumps(request["messages"][0])
+        assert "data:application/pdf;base64,JVBERi0xLjc=" in sent and "30 days" in sent
 
 
 async def test_it_can_be_another_agents_tool(shop, host, server):
