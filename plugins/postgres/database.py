@@ -1,15 +1,15 @@
-"""Connecting to the server: the URL, connections, and statements that are safe to retry."""
+"""Connecting to the server: connections, and statements that are safe to retry."""
 
 import asyncio
-import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import asyncpg
 
 from greenroom.bus import InvalidArgument, RuntimeStopped
 from greenroom.kernel import JournalError
+
+from .url import read_url
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[asyncpg.Record]
@@ -26,58 +26,91 @@ _LOST_CONNECTION = (
 FAILURES = (*_LOST_CONNECTION, asyncpg.PostgresError)
 RETRY_SECONDS = 0.1
 
-_CONNECT_SECONDS = 10
 _READERS = 8
-_SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
+_PROBES = 5
+# A pooler refuses these at startup. Commits wait for the disk, whatever the server's default.
+# Every query has an index, which the planner must use even before a table has statistics.
+_SETTINGS = """
+set search_path = "{schema}"; set default_transaction_isolation = 'read committed';
+set jit = off; set enable_seqscan = off;
+select set_config('synchronous_commit', 'on', false)
+where current_setting('synchronous_commit') = 'off'
+"""
+_URL_SETTINGS = """
+select set_config(name, value, false) from unnest($1::text[], $2::text[]) given (name, value)
+"""
 
 
 class Database:
     """One store's schema on one server. `label` names it, and holds no password."""
 
     def __init__(self, url: str, patience: float) -> None:
-        address, _, query = url.partition("?")
-        user, _, place = address.partition("://")[2].rpartition("@")
-        # The driver would take a part of such a password for the host, and quote it in errors.
-        if re.search("[/@#]", user) or ("@" in query and not user):
-            raise InvalidArgument(
-                "the store's URL is not of the form postgresql://user:password@host:port/database; "
-                "percent-encode any / @ # or ? within its parts"
-            )
-        options = [each for each in query.split("&") if each]
-        schemas = [each for each in options if each.startswith("schema=")]
-        self.schema = unquote(schemas[-1].removeprefix("schema=")) if schemas else "greenroom"
-        if not _SCHEMA.fullmatch(self.schema):
-            raise InvalidArgument("a store's schema is named with a-z, 0-9 and _, up to 63 of them")
-        self.label = f"postgresql://{place}" + (f"?schema={self.schema}" if schemas else "")
+        self._url = read_url(url)
+        self.schema = self._url.schema
+        self.label = self._url.label
         self.patience = patience
         self._options: dict[str, Any] = {
-            "dsn": f"{address}?{'&'.join(each for each in options if each not in schemas)}",
-            "timeout": _CONNECT_SECONDS,
-            "server_settings": {
-                "application_name": "greenroom",
-                "search_path": f'"{self.schema}"',
-                "default_transaction_isolation": "read committed",
-                "jit": "off",
-            },
+            "dsn": self._url.dsn,
+            "timeout": self._url.connect_timeout,
+            "server_settings": self._url.startup,
         }
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
+        self._has_own_sessions = False
 
     async def connect(self) -> Connection:
         """Open a connection, which the caller must close."""
+        if not self._has_own_sessions:
+            async with asyncio.timeout(self._url.connect_timeout):
+                await self._refuse_shared_sessions()
+            self._has_own_sessions = True
+        connection = await self._connect()
+        await self._prepare(connection)
+        return connection
+
+    async def _connect(self, **options: Any) -> Connection:
         try:
-            connection: Connection = await asyncpg.connect(**self._options)
+            connection: Connection = await asyncpg.connect(**self._options, **options)
         except ValueError:
             raise InvalidArgument(f"the URL of the store {self.label} is not valid") from None
+        return connection
+
+    async def _refuse_shared_sessions(self) -> None:
+        """Behind a pooler in transaction mode, locks and settings would pass to other clients.
+
+        It shows when two connections get one server process, or one gets two. The probes set and
+        prepare nothing, so they leave no trace in the pool.
+        """
+        question = "select pg_backend_pid()"
+        with ExitStack() as probes:
+            first = await self._connect(statement_cache_size=0)
+            probes.callback(first.terminate)
+            if (process := await first.fetchval(question)) == first.get_server_pid():
+                return  # a pooler would have made up the number that it gave at startup
+            second = await self._connect(statement_cache_size=0)
+            probes.callback(second.terminate)
+            for _ in range(_PROBES):
+                other, own = await second.fetchval(question), await first.fetchval(question)
+                if other == process or own != process:
+                    raise JournalError(
+                        f"the store {self.label} is behind a pooler in transaction or statement "
+                        "mode, which cannot keep a writer's locks; use session mode, or connect "
+                        "to the server directly"
+                    )
+
+    async def _prepare(self, connection: Any) -> None:
         try:
-            await _prepare(connection)
+            # A pooler whose pool is full accepts a connection, and holds its first statement.
+            async with asyncio.timeout(self._url.connect_timeout):
+                if settings := self._url.settings:
+                    await connection.execute(_URL_SETTINGS, [*settings], [*settings.values()])
+                await connection.execute(_SETTINGS.format(schema=self.schema))
         except BaseException:
             connection.terminate()
             raise
-        return connection
 
     async def open(self) -> None:
         self._pool = await asyncpg.create_pool(
-            **self._options, min_size=0, max_size=_READERS, init=_prepare, reset=_skip_reset
+            **self._options, min_size=0, max_size=_READERS, init=self._prepare, reset=_skip_reset
         )
 
     def close(self) -> None:
@@ -128,18 +161,6 @@ async def _fetch_or_disconnect(
             connection.terminate()  # or the pool would wait for a silent server's confirmation
         raise
     return found
-
-
-async def _prepare(connection: Any) -> None:
-    """Make commits wait for the disk, whatever the server's default.
-
-    Every query has an index, which the planner must use even before a table has statistics.
-    """
-    await connection.execute(
-        "set enable_seqscan = off; "
-        "select set_config('synchronous_commit', 'on', false) "
-        "where current_setting('synchronous_commit') = 'off'"
-    )
 
 
 async def _skip_reset(_: object) -> None:
