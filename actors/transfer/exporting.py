@@ -14,7 +14,16 @@ from greenroom.kernel.journal.record import version_of
 from ..rules.listing import Listing
 from ..session.store import Store
 from ..values import events as ev
-from ..values.messages import EDITED, Image, Message, Reasoning, Text, ToolCall, ToolResult
+from ..values.messages import (
+    EDITED,
+    Document,
+    Image,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from ..values.records import ExportFormat, SessionInfo
 
 # JSON allows these in a string, but many readers would end the line at them.
@@ -90,6 +99,10 @@ def _blocks(message: Message) -> Iterator[str]:
                 yield "\n".join(f"> {line}" for line in text.splitlines())
             case Image(data, media_type):
                 yield f"*({media_type}, {len(data):,} bytes)*"
+            case Document(data, media_type, name):
+                yield f"*({_as_code(name or media_type)}, {len(data):,} bytes)*"
+                if (content := part.text) is not None:
+                    yield _fenced(content, "text")
             case ToolCall(name, arguments, malformed=malformed):
                 yield f"Calls `{name}`:\n\n{_fenced(malformed or _json(arguments), 'json')}"
             case ToolResult(text=text):
@@ -98,6 +111,13 @@ def _blocks(message: Message) -> Iterator[str]:
 
 def _json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _as_code(text: str) -> str:
+    """One line of code, in which a file's name cannot act as Markdown."""
+    text = " ".join(text.split())
+    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def _fenced(text: str, language: str) -> str:

@@ -1,4 +1,4 @@
-"""Makes a session of a file: an export, a session's own file, or plain chat messages.
+"""Makes a session of a file: an export, a session's own file, or another program's conversation.
 
 The whole file is read and checked before anything is stored, and then stored as one decision.
 Only the record is taken. Inputs, turns, timers and approvals are left behind, so nothing runs.
@@ -8,12 +8,10 @@ import asyncio
 import os
 from collections.abc import Iterator
 from datetime import UTC
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.bus import Event, InvalidArgument
@@ -27,11 +25,12 @@ from ..rules.record import Record
 from ..session.agents import AgentRegistry
 from ..values import checks
 from ..values import events as ev
-from ..values.history import paired
-from ..values.messages import Message, Reasoning, Text, ToolCall, ToolResult
-from ..values.records import MemoryEntry
-from .chat_formats import read_messages
+from ..values.messages import Message, Reasoning, Text, ToolResult
+from ..values.records import LEFT_OUT, MemoryEntry
+from .formats import read_entries, read_envelope
 from .json_files import SavedJson
+from .reading import Entry, Reading
+from .rounds import History
 
 _WITH_TEXT = (Text, Reasoning, ToolResult)
 _KEPT = (
@@ -65,115 +64,49 @@ async def read_session(
     return ev.SessionCreated(agent, title, row.metadata), history
 
 
-class _Round(Struct):
-    """A message and its results, with the other events that came before the next message."""
-
-    messages: list[Message] = []
-    others: list[ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record] = []
-    saved: list[ev.ActorSaved] = []
-    """By its calls. They go before it, so that any fork that has the round has them."""
-
-
-class _History:
-    """Puts each result behind its call, whatever ids the two have."""
-
-    def __init__(self) -> None:
-        self._rounds = [_Round()]
-        self._open: list[tuple[str, ToolCall, _Round]] = []
-        """Unanswered calls, each with the id that it came with. The last that fits is answered."""
-        self._numbers = count()
-
-    def add(self, message: Message) -> None:
-        parts, calls = list(message.parts), []
-        self._rounds.append(current := _Round())
-        for place, part in enumerate(parts):
-            if isinstance(part, ToolCall):
-                parts[place] = call = replace(part, id=f"call {next(self._numbers)}")
-                calls.append((part.id, call, current))
-        current.messages.append(replace(message, parts=tuple(parts)))
-        self._open += reversed(calls)
-
-    def answer(self, message: Message, result: ToolResult) -> bool:
-        """Add a result, and say whether a call was waiting for it."""
-        for place in reversed(range(len(self._open))):
-            given_id, call, its_round = self._open[place]
-            by_name = result.name in ("", call.name) and its_round is self._rounds[-1]
-            if given_id == result.call_id if given_id and result.call_id else by_name:
-                del self._open[place]
-                result = replace(result, call_id=call.id, name=call.name)
-                its_round.messages.append(replace(message, parts=(result, *message.parts[1:])))
-                return True
-        return False
-
-    def note(self, other: ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record) -> None:
-        last = self._rounds[-1]
-        if isinstance(other, ev.ActorSaved) and self._open and self._open[-1][2] is last:
-            last.saved.append(other)
-        else:
-            last.others.append(other)
-
-    def __iter__(self) -> Iterator[object]:
-        """Event data, in which a summary always stands for whole rounds."""
-        round_ends: dict[str, str] = {}
-        for number, each in enumerate(self._rounds):
-            # The messages of a round share one id, which then names the last of them.
-            round_id = f"round {number}"
-            round_ends.update((message.id, round_id) for message in each.messages)
-            yield from each.saved
-            yield from (replace(message, id=round_id) for message in paired(each.messages))
-            for other in each.others:
-                if isinstance(other, ev.ContextCompacted):
-                    through = round_ends.get(other.through, "")
-                    round_ends[other.summary.id] = own_id = f"summary {next(self._numbers)}"
-                    other = ev.ContextCompacted(replace(other.summary, id=own_id), through)
-                yield other
-
-
 class _Reader:
     def __init__(self, limits: Limits) -> None:
         self.row = Listing(id="")
         """The record of the session that was saved."""
         self._limits = limits
-        self._history = _History()
+        self._history = History()
         self._memory: dict[tuple[str, str], MemoryEntry] = {}
         self._has_holes = False
 
     def read(self, content: str | bytes, name: str) -> list[object]:
         saved = SavedJson(content, name)
-        for item, place in saved.items():
-            with saved.blaming(place.start):
-                if not isinstance(item, dict):
-                    raise InvalidArgument('it is not an object with a "role" and a "content"')
-                if "topic" in item and "data" in item and "role" not in item:
-                    self._take_record(item, saved.text[place])
-                else:
-                    checked = self._limits.json(item, "the message", self._longest_item)
-                    for message in read_messages(checked, self._limits):
-                        self._take_message(message)
+        reading = Reading(saved, self._limits)
+        for entry in read_entries(reading):
+            with saved.blaming(entry.place.start):
+                self._take_entry(entry, reading)
         with saved.blaming(0):
-            history = [*self._preface(saved.envelope), *self._history, *self._memory.values()]
+            history = [*self._preface(reading), *self._history, *self._memory.values()]
             if not (history or self.row.id):
                 raise InvalidArgument("the file holds no messages")
+            reading.leave_out("torn line", saved.torn_lines)
+            reading.leave_out("missing result", 0 if self.row.id else self._history.unanswered)
+            if counts := dict(reading.left_out.most_common()):
+                self._update(ev.SessionUpdated(metadata={LEFT_OUT: counts}))
             return [*history, *self._totals()]
 
-    @property
-    def _longest_item(self) -> int:
-        """Escapes make JSON up to six times as long as the text in it."""
-        return 6 * (self._limits.message_bytes + self._limits.metadata_bytes)
+    def _take_entry(self, entry: Entry, reading: Reading) -> None:
+        match entry.data:
+            case dict(record):
+                self._take_record(record, reading.saved.text[entry.place], reading.longest_item)
+            case Message() as message if reading.is_transcript or entry.is_fragment:
+                # Such logs have results as they finished, and may begin after a result's call.
+                self._history.sorts_results = True
+                if not self._place(message):
+                    reading.leave_out("result without a call")
+            case data:
+                self._take(data)
 
-    def _preface(self, envelope: dict[str, Any]) -> Iterator[Message]:
-        """Take what stands beside `messages`."""
-        if isinstance(title := envelope.get("title"), str):
-            self._update(ev.SessionUpdated(title))
-        if isinstance(metadata := envelope.get("metadata"), dict):
-            self._update(ev.SessionUpdated(metadata=metadata))
-        if system := envelope.get("system"):
-            item = {"role": "system", "content": system}
-            checked = self._limits.json(item, "the system prompt", self._longest_item)
-            for message in read_messages(checked, self._limits):
-                if message.role != "system":
-                    raise InvalidArgument("the system prompt holds a tool's result")
-                yield self._checked(message)
+    def _preface(self, reading: Reading) -> Iterator[Message]:
+        for data in read_envelope(reading):
+            if isinstance(data, Message):
+                yield self._checked(data)
+            else:
+                self._update(data)
 
     def _totals(self) -> Iterator[ev.SessionUpdated]:
         row = self.row
@@ -182,7 +115,7 @@ class _Reader:
             # This runtime may lack a provider that the one which will run the session has.
             yield replace(change, models=self._limits.metadata(row.models))
 
-    def _take_record(self, item: dict[str, Any], line: str) -> None:
+    def _take_record(self, item: dict[str, Any], line: str, longest: int) -> None:
         topic, session_id = item["topic"], str(item.get("session_id"))
         if (version := item.get("v", 1)) not in range(1, NEWEST_VERSION + 1):
             raise InvalidArgument(
@@ -203,7 +136,7 @@ class _Reader:
         if is_built_in(version, topic) and ev.STORED.get(topic) in _KEPT:
             # The record's own lists and objects do not count towards the nesting of its values.
             loose = replace(self._limits, nesting=self._limits.nesting + 4)
-            data = loose.json(item["data"], "the record", self._longest_item)
+            data = loose.json(item["data"], "the record", longest)
             self._take(msgspec.convert(data, ev.STORED[topic]))
         elif topic in ev.LIVE or not is_built_in(version, topic):
             check_own_topic(topic)
@@ -248,15 +181,20 @@ class _Reader:
             row.metadata = limits.metadata(row.metadata)
 
     def _take_message(self, message: Message) -> None:
+        # A repair may have lost the call. The session itself then passes over the result too.
+        if not (self._place(message) or self._has_holes):
+            which = f" {message.call_id!r:.60}" if message.call_id else ""
+            raise InvalidArgument(f"it is a tool's result, but no call{which} before it lacks one")
+
+    def _place(self, message: Message) -> bool:
+        """Add a message, unless it is a result for which no call waits."""
         message = self._checked(message)
         if message.usage:
             self.row.usage += message.usage
-        if (result := message.result) is None:
-            self._history.add(message)
-        # A repair may have lost the call. The session itself then passes over the result too.
-        elif not (self._history.answer(message, result) or self._has_holes):
-            which = f" {result.call_id!r:.60}" if result.call_id else ""
-            raise InvalidArgument(f"it is a tool's result, but no call{which} before it lacks one")
+        if result := message.result:
+            return self._history.answer(message, result)
+        self._history.add(message)
+        return True
 
     def _checked(self, message: Message) -> Message:
         limits = self._limits
@@ -267,6 +205,7 @@ class _Reader:
             raise InvalidArgument(f"a {message.role} message cannot call a tool")
         texts = [part.text for part in message.parts if isinstance(part, _WITH_TEXT)]
         size = len("".join(texts).encode()) + checks.image_bytes(limits, message.images)
+        size += checks.document_bytes(limits, message.documents)
         limits.check_size(size, "the message", limits.message_bytes)
         for call in message.tool_calls:
             limits.json(call.arguments, "a call", limits.message_bytes)

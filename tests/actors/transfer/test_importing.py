@@ -1,3 +1,4 @@
+import base64
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from greenroom import (
     Agent,
     AgentNotFound,
+    Document,
     Image,
     InvalidArgument,
     LimitExceeded,
@@ -283,6 +285,71 @@ async def test_a_call_without_a_result_has_an_unknown_outcome(sessions):
     assert (first[:2], second) == (("f", "unknown"), ("g", "ok", '{"ok": true}'))
 
 
+PDF = Document(b"%PDF-1.7\n\xff", "application/pdf", "a.pdf")
+NOTES = Document("Crème brûlée, 日本語".encode(), "text/plain", "a.txt")
+PDF_URL = f"data:application/pdf;base64,{PDF.base64()}"
+UTF_16 = base64.b64encode(NOTES.text.encode("utf-16")).decode()
+
+
+def document(title, **source):
+    return {"type": "document", "title": title, "source": source}
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        ({"type": "file", "file": {"filename": "a.pdf", "file_data": PDF_URL}}, PDF),
+        ({"type": "input_file", "filename": "a.pdf", "file_data": PDF_URL}, PDF),
+        ({"type": "input_file", "filename": "a.pdf", "file_data": PDF.base64()}, PDF),
+        ({"type": "input_file", "filename": "a.txt", "file_data": UTF_16}, NOTES),
+        (
+            {"type": "input_file", "file_url": "data:text/csv,a%2Cb", "file_data": None},
+            Document(b"a,b", "text/csv"),
+        ),
+        (document("a.pdf", type="base64", media_type=PDF.media_type, data=PDF.base64()), PDF),
+        (document("a.txt", type="text", media_type="text/plain", data=NOTES.text), NOTES),
+        (document("a.txt", type="content", content=[{"type": "text", "text": NOTES.text}]), NOTES),
+    ],
+)
+async def test_a_file_becomes_a_document_in_a_message_and_in_a_result(sessions, part, expected):
+    text = jsonl({"role": "user", "content": [part]}, calling(("a", "f")), result("a", [part]))
+    session = await sessions.import_text(text)
+    assert [each.documents for each in await session.messages()] == [[expected], [], [expected]]
+    assert (await session.info()).metadata == {}
+
+
+async def test_a_note_stands_in_for_a_file_that_is_elsewhere_or_binary(sessions):
+    binary = base64.b64encode(b"PK\3\4" + bytes(range(256)) * 4).decode()
+    parts = [
+        {"type": "input_file", "file_id": "file-1"},
+        document("Terms", type="url", url="https://shop.example/terms.pdf"),
+        {"type": "input_image", "file_id": "file-2", "image_url": None},
+        {"type": "input_file", "filename": "a.docx", "file_data": binary},
+    ]
+    session = await sessions.import_text(jsonl({"role": "user", "content": parts}))
+    assert (await session.messages())[0].text.splitlines() == [
+        "[file: file-1]",
+        "[file: Terms, https://shop.example/terms.pdf]",
+        "[image: file-2]",
+        "[file: a.docx]",
+    ]
+    counts = {"linked file": 2, "linked image": 1, "binary file": 1}
+    assert (await session.info()).left_out == counts
+
+
+async def test_documents_survive_an_export_and_are_shown_in_markdown(sessions):
+    original, odd = await sessions.create(), Document(b"```", "text/plain", "`a`\n# b")
+    await (await original.send("Read", documents=[PDF, NOTES, odd])).result()
+
+    copy = await sessions.import_text(await exported(original))
+
+    assert (await copy.messages())[0].documents == [PDF, NOTES, odd]
+    markdown = "".join([chunk async for chunk in copy.export("markdown")])
+    assert "*(`a.pdf`, 10 bytes)*\n\n*(`a.txt`, 26 bytes)*" in markdown
+    assert f"```text\n{NOTES.text}\n```" in markdown
+    assert "*(`` `a` # b ``, 3 bytes)*\n\n````text\n```\n````" in markdown
+
+
 # Refusals
 
 
@@ -303,6 +370,11 @@ REFUSALS = [
     (jsonl({"role": "narrator", "content": "a"}), "line 1: the role 'narrator'"),
     (jsonl({"role": "user", "content": [{"type": "audio"}]}), "line 1: content of type 'audio'"),
     (jsonl(calling(("a", "f")) | {"role": "user"}), "line 1: a user message cannot call"),
+    (
+        jsonl({"role": "user", "content": [document("a", media_type=PDF.media_type, data="AA==")]}),
+        "line 1: the document 'a' .* is not a PDF",
+    ),
+    (jsonl({"type": "human", "id": "1", "content": "a"}), 'line 1: it has no "role"'),
     (jsonl(calling(("a", ""))), "line 1: a tool call does not name"),
     (jsonl(calling(("a", "f")), result("a", "1"), result("a", "2")), "line 3: .* no call 'a'"),
     (jsonl({"messages": CHAT, "system": [{"type": "tool_result"}]}), "line 1: the system prompt"),
@@ -336,11 +408,12 @@ async def test_a_file_that_cannot_be_read_is_named(sessions, tmp_path):
         jsonl({"role": "user", "content": "a", "metadata": {"a": "b" * 100}}),
         jsonl(record("session.updated", {"title": "t" * 101})),
         jsonl(record("a.b", "c" * 1001)),
+        jsonl({"role": "user", "content": ["a" * 501, document("", type="text", data="b" * 500)]}),
         jsonl(record("memory.stored", {"namespace": "n", "key": "k", "value": "v" * 101})),
         '{"role": "user", "content": "a", "deep": ' + "[" * 200 + "]" * 200 + "}",
         '{"deep": ' + "[" * 200_000,
     ],
-    ids=["message", "reasoning", "metadata", "title", "record", "memory", "nesting", "recursion"],
+    ids="message reasoning metadata title record document memory nesting recursion".split(),  # noqa: SIM905
 )
 async def test_the_limits_hold(line):
     async with Runtime(
