@@ -32,8 +32,10 @@ def read_attachment(block: object, reading: Reading) -> Image | Document | Text 
             return Text(f"[image: {url}]")
         case {"type": "document", "source": dict(source), **rest}:
             return _document(source, str(rest.get("title") or ""), reading)
-        case {"type": "file", "file": dict(file)} | ({"type": "input_file"} as file):
+        case {"type": "file", "file": dict(file)}:
             return _file(file, reading)
+        case {"type": "input_file", **rest}:
+            return _file(rest, reading)
     return None
 
 

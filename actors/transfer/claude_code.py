@@ -121,7 +121,7 @@ class _Conversation:
                     return blocks
                 leave_out("injected context")
             case _ if not group[0].is_message:
-                leave_out("bookkeeping")
+                leave_out(f"{item.get('type')} item" if "message" in item else "bookkeeping")
             case {"isApiErrorMessage": True} | {"message": {"model": "<synthetic>"}}:
                 leave_out("error notice")
             case {"isMeta": True} if not group[0].is_compaction:

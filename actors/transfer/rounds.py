@@ -1,8 +1,8 @@
 """Puts imported messages in rounds, so that each call is followed by exactly one result."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,13 @@ class _Round(Struct):
     others: list[ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record] = []
     saved: list[ev.ActorSaved] = []
     """By its calls. They go before it, so that any fork that has the round has them."""
+    unanswered: int = 0
+
+
+class _Call(Struct):
+    call: ToolCall
+    round: _Round
+    is_answered: bool = False
 
 
 class History:
@@ -30,45 +37,48 @@ class History:
         self.sorts_results = False
         """Whether a round's results go in the order of its calls, and not as they came."""
         self._rounds = [_Round()]
-        self._open: list[tuple[str, ToolCall, _Round]] = []
-        """Unanswered calls, each with the id that it came with. The last that fits is answered."""
-        self._open_ids: Counter[str] = Counter()
+        # Stacks of calls. The top one that is unanswered gets the next result that fits.
+        self._by_id: defaultdict[str, list[_Call]] = defaultdict(list)
+        self._by_name: defaultdict[tuple[str, bool], list[_Call]] = defaultdict(list)
+        """The last round's, by name or "", and by whether the result has an id."""
         self._numbers = count()
 
     @property
     def unanswered(self) -> int:
-        return len(self._open)
+        return sum(each.unanswered for each in self._rounds)
 
     def add(self, message: Message) -> None:
-        parts, calls = list(message.parts), []
+        parts = list(message.parts)
         self._rounds.append(current := _Round())
-        for place, part in enumerate(parts):
-            if isinstance(part, ToolCall):
-                parts[place] = call = replace(part, id=f"call {next(self._numbers)}")
-                calls.append((part.id, call, current))
-                self._open_ids[part.id] += 1
+        self._by_name.clear()
+        for place in reversed(range(len(parts))):
+            if isinstance(given := parts[place], ToolCall):
+                parts[place] = call = replace(given, id=f"call {next(self._numbers)}")
+                waiting = _Call(call, current)
+                current.unanswered += 1
+                if given.id:
+                    self._by_id[given.id].append(waiting)
+                # Names decide only where the call or the result lacks an id.
+                for key in product((call.name, ""), {False, not given.id}):
+                    self._by_name[key].append(waiting)
         current.messages.append(replace(message, parts=tuple(parts)))
-        self._open += reversed(calls)
 
     def answer(self, message: Message, result: ToolResult) -> bool:
         """Add a result, and say whether a call was waiting for it."""
-        has_its_id = bool(result.call_id and self._open_ids[result.call_id])
-        for place in reversed(range(len(self._open))):
-            given_id, call, its_round = self._open[place]
-            if not (has_its_id or its_round is self._rounds[-1]):
-                break
-            by_name = result.name in ("", call.name) and its_round is self._rounds[-1]
-            if given_id == result.call_id if given_id and result.call_id else by_name:
-                del self._open[place]
-                self._open_ids[given_id] -= 1
-                result = replace(result, call_id=call.id, name=call.name)
-                its_round.messages.append(replace(message, parts=(result, *message.parts[1:])))
-                return True
-        return False
+        found = _top(self._by_id.get(result.call_id))
+        if not (found and found.round is self._rounds[-1]):
+            found = _top(self._by_name.get((result.name, bool(result.call_id)))) or found
+        if found is None:
+            return False
+        found.is_answered = True
+        found.round.unanswered -= 1
+        result = replace(result, call_id=found.call.id, name=found.call.name)
+        found.round.messages.append(replace(message, parts=(result, *message.parts[1:])))
+        return True
 
     def note(self, other: ev.ContextCompacted | ev.HistorySaved | ev.ActorSaved | Record) -> None:
         last = self._rounds[-1]
-        if isinstance(other, ev.ActorSaved) and self._open and self._open[-1][2] is last:
+        if isinstance(other, ev.ActorSaved) and last.unanswered:
             last.saved.append(other)
         else:
             last.others.append(other)
@@ -96,3 +106,9 @@ class History:
                         round_ends[LATEST] = own_id
                     other = ev.ContextCompacted(replace(other.summary, id=own_id), through)
                 yield other
+
+
+def _top(stack: list[_Call] | None) -> _Call | None:
+    while stack and stack[-1].is_answered:
+        stack.pop()
+    return stack[-1] if stack else None
