@@ -102,6 +102,6 @@ async def test_other_modes_are_refused_and_their_pool_is_left_clean(
 
 @pytest.mark.slow
 async def test_a_full_pool_is_an_error_and_not_a_hang(server, start, url):
-    with PgBouncer(server, pool_mode="session", default_pool_size=1) as pooler:
-        with pytest.raises(JournalError, match="did not answer in time"):
-            await start(pooler.route(url) + "&connect_timeout=1")
+    small = PgBouncer(server, pool_mode="session", default_pool_size=1)
+    with small as pooler, pytest.raises(JournalError, match="did not answer in time"):
+        await start(pooler.route(url) + "&connect_timeout=1")

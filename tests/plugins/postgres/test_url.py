@@ -93,8 +93,9 @@ async def test_hostaddr_is_where_the_connection_goes(url):
 @pytest.mark.timeout(8)
 async def test_connect_timeout_ends_the_wait_for_a_silent_server(start):
     with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://a@127.0.0.1:{silent.getsockname()[1]}/a?connect_timeout=1"
         with pytest.raises(JournalError, match="did not answer in time"):
-            await start(f"postgresql://a@127.0.0.1:{silent.getsockname()[1]}/a?connect_timeout=1")
+            await start(url)
 
 
 @pytest.mark.slow
