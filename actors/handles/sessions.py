@@ -63,9 +63,10 @@ class Sessions:
         title: str | None = None,
         agent: str | Agent | None = None,
     ) -> Session:
-        """Make a session of a JSONL export, or of `role` and `content` messages in JSON or JSONL.
+        """Make a session of an export, chat messages, Responses items, or a coding agent's log.
 
-        A refusal names the file and line, and stores nothing.
+        A refusal names the file and line, and stores nothing. The `left_out` of the session's
+        `info()` counts what was not taken.
         """
         content = await importing.read_file(path)
         return await self.import_text(content, name=str(path), id=id, title=title, agent=agent)

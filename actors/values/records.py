@@ -110,6 +110,10 @@ class MemoryEntry(Struct, frozen=True):
     value: Any
 
 
+LEFT_OUT = "greenroom.left_out"
+"""The metadata key under which an import counts what it left out."""
+
+
 class SessionInfo(Struct, frozen=True, kw_only=True):
     """A session's record. `usage` includes that of its descendants."""
 
@@ -150,6 +154,12 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     def cost(self) -> float | None:
         """US dollars, or None if any of it is unknown."""
         return self.usage.cost if self.usage else 0.0
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """What the import that made the session left out, by kind."""
+        counts = self.metadata.get(LEFT_OUT)
+        return counts if isinstance(counts, dict) else {}
 
     @property
     def has_incomplete_todos(self) -> bool:

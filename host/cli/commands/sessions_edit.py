@@ -98,7 +98,8 @@ async def fork(
 async def import_session(settings: Settings, file: str, **details: str | None) -> None:
     """Make a session of a file.
 
-    FILE is an export, or role/content messages in JSON or JSONL; `-` is standard input.
+    FILE is an export, role/content messages, OpenAI Responses items, or a Claude Code or Codex
+    transcript; `-` is standard input.
     """
     content = await keyboard.all_input() if file == "-" else None
     if content is None:
@@ -110,6 +111,9 @@ async def import_session(settings: Settings, file: str, **details: str | None) -
         else:
             session = await host.sessions.import_text(content, name="standard input", **details)
         await _report(settings, "Imported as", session)
+        if not settings.json and (left_out := (await session.info()).left_out):
+            kinds = ", ".join(f"{kind} ({count})" for kind, count in left_out.items())
+            terminal.note(terminal.one_line(f"Left out: {kinds}"))
 
 
 @flags.command()

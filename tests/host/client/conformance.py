@@ -179,6 +179,11 @@ class Conformance:
         assert "会話" in "".join([piece async for piece in session.export("markdown")])
         assert (await session.compact()).id == (await session.info()).summary_message_id
 
+    async def test_an_import_says_what_it_left_out(self, host):
+        text = '[{"role": "user", "content": "a"}, {"type": "item_reference", "id": "b"}]'
+        session = await host.sessions.import_text(text)
+        assert (await session.info()).left_out == {"item_reference item": 1}
+
     async def test_timers_wait_and_can_be_cancelled(self, host):
         session = await host.sessions.create()
         soon = await session.send("a", at=timedelta(hours=1))

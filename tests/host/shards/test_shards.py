@@ -24,7 +24,10 @@ URL = "postgresql://127.0.0.1/unused"
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "name",
-    ["acting", "conforming", "crossing", "failing", "hanging", "joining", "operating", "tenants"],
+    [
+        *("acting", "conforming", "crossing", "documented", "failing"),
+        *("hanging", "joining", "operating", "tenants"),
+    ],
 )
 def test_on_a_ray_cluster(name):
     if reason := isolation.obstacle():

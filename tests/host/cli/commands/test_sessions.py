@@ -129,6 +129,13 @@ def test_plain_messages_are_imported_and_can_be_continued(cli, refused, server, 
     assert "bad.jsonl, line 2" in refused("sessions", "import", "bad.jsonl")
 
 
+def test_an_import_says_what_it_left_out(cli):
+    items = '[{"role": "user", "content": "a"}, {"type": "compaction", "encrypted_content": "b"}]'
+    assert "Left out: encrypted summary (1)" in cli("sessions", "import", "-", stdin=items).err
+    info = cli("sessions", "import", "-", "--json", stdin=items).json
+    assert info["metadata"] == {"greenroom.left_out": {"encrypted summary": 1}}
+
+
 def test_compact_shrinks_the_context_that_status_reports(cli, server):
     server.script("word " * 2000, "short")
     cli("run", "--id", "a", "talk " * 2000)
