@@ -15,7 +15,7 @@ from ..config import flags, turn_flags
 from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import CommandError, on_signal, race
-from ..hosting import turn_setup
+from ..hosting import hosts, turn_setup
 from ..ui import answers, display, keyboard
 from ..ui.terminal import one_line, out, table
 from .chat_loop import Chat
@@ -64,6 +64,7 @@ async def _model(chat: Chat, name: str) -> None:
     session = await chat.session()
     if name:
         await turn_setup.require_model_use(chat.host, session)
+        await hosts.require_providers(chat.host, [name])
         await session.update(models={"large": name})
     out(display.model(await session.status()) or "No model is chosen.")
 
@@ -120,7 +121,14 @@ async def _at(chat: Chat, argument: str) -> None:
         at = turn_flags.parse_time(when)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    await (await chat.session()).send(text.strip(), at=at, options=chat.choices.turn_options())
+    attached = chat.attachments(text)
+    await (await chat.session()).send(
+        text.strip(),
+        at=at,
+        images=attached.images,
+        documents=attached.documents,
+        options=chat.choices.turn_options(),
+    )
     await _timers(chat, "")
 
 
@@ -177,8 +185,9 @@ async def _new(chat: Chat, title: str) -> None:
     """Start a new session, with the same model."""
     info = await (await chat.session()).info() if chat.has_session else None
     if info and (model := info.models.get("large")):
+        given = {name: value for name, value in chat.settings.flags.items() if name != "fallbacks"}
         chat.settings = replace(
-            chat.settings, model=model, flags=chat.settings.flags | {"model": model}
+            chat.settings, model=model, fallbacks=(), flags=given | {"model": model}
         )
     chat.choices = replace(chat.choices, id=None, title=title or None)
     chat.leave()
@@ -189,6 +198,7 @@ async def _new(chat: Chat, title: str) -> None:
 async def _help(chat: Chat, _: str) -> None:
     """This list."""
     table((f"{name} {usage}", action.__doc__) for name, (usage, action) in _ACTIONS.items())
+    out('@FILE or @"A FILE" attaches text, a PDF or an image. Tab completes names and commands.')
     out("Alt-Enter breaks a line. To send text that starts with a slash, double the slash.")
 
 
@@ -209,5 +219,5 @@ async def chat(settings: Settings, **given: Any) -> int:
         raise CommandError("`chat` prints for people; for JSON, use `greenroom run --json`")
     choices = TurnFlags(**given)
     async with turn_setup.open_host(settings, choices) as host:
-        keys = keyboard.at_terminal(_ACTIONS) or keyboard.Piped()
+        keys = keyboard.at_terminal(_ACTIONS, settings.working_folder) or keyboard.Piped()
         return await Chat(host, settings, choices, keys, _run_command).run()

@@ -8,10 +8,11 @@ from ..config import flags
 from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import FAILED, OK, CommandError, Interrupted, race
-from ..hosting import turn_setup
+from ..hosting import agents_md, turn_setup
 from ..hosting.follower import Follower
 from ..hosting.hosts import Host
-from ..ui import terminal
+from ..ui import attachments, terminal
+from ..ui.attachments import Attachments
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
 from .reports import report_unfinished
@@ -39,7 +40,7 @@ class Chat:
         self.host = host
         self.settings = settings
         self.choices = choices
-        self.transcript = Transcript.for_terminal()
+        self.transcript = Transcript.for_chat()
         self.images: list[Image] = []
         """Attachments for the next message."""
         self.finished = False
@@ -64,7 +65,7 @@ class Chat:
                 f"session {info.hash} is {state}; run `greenroom sessions {verb} {info.hash}`"
             )
         turn, seen = await turn_setup.wake(self.host, self.settings, session, choices)
-        self._follower = follower = Follower(self.host, session, self.transcript, self._keys)
+        self._follower = follower = self._follower_of(session)
         follower.seen = seen
         self._keys.recall(message.text for message in recent if message.role == "user")
         self.transcript.notice(terminal.one_line(f"Session {info.hash} {info.title}"))
@@ -77,7 +78,23 @@ class Chat:
     def leave(self) -> None:
         self._follower = None
 
+    def attachments(self, text: str) -> Attachments:
+        """The files that `text` names. If one is amiss, a person gets to mend the message.
+
+        Nobody can mend a line from a pipe, so that is sent without the file.
+        """
+        found = attachments.named_in(text, self.settings.working_folder, self._keys.pasted)
+        if problems := "; ".join(found.problems):
+            if self._keys.interactive:
+                raise CommandError(f"{problems}. Mend the name, or put it in `backticks` as text")
+            terminal.print_error(f"{problems}. The message is sent without it")
+        for note in found.notes:
+            self._remark(f"({note})")
+        return found
+
     async def run(self) -> int:
+        if said := agents_md.read(self.settings)[1]:
+            self._remark(said)
         try:
             if found := await turn_setup.existing(self.host, self.choices):
                 await self.join(found, self.choices)
@@ -91,9 +108,9 @@ class Chat:
             while not self.finished:
                 await self._step()
         except _Unanswered:
-            return await report_unfinished(self.settings, await self.session())
+            return await report_unfinished(self.host, self.settings, await self.session())
         if self._follower and self._follower.left_waiting and not self._keys.interactive:
-            return await report_unfinished(self.settings, self._follower.session)
+            return await report_unfinished(self.host, self.settings, self._follower.session)
         if self._follower and self._keys.interactive and not self.choices.incognito:
             short = (await self._follower.session.info()).hash
             again = f"greenroom chat --session {short}{flags.to_repeat(self.settings)}"
@@ -140,18 +157,35 @@ class Chat:
         return False
 
     async def _act(self, line: str) -> None:
-        if line.strip() and not await self._run_command(self, line):
-            text = line[1:] if line.startswith("//") else line
+        if not line.strip() or await self._run_command(self, line):
+            return
+        text = line[1:] if line.startswith("//") else line
+        try:
+            attached = self.attachments(text)
             follower = await self._begin(text)
-            options = self.choices.turn_options()
-            turn = await follower.session.send(text, images=self.images, options=options)
-            self.images = []
-            await self._follow(follower, turn)
+            turn = await follower.session.send(
+                text,
+                images=self.images + attached.images,
+                documents=attached.documents,
+                options=self.choices.turn_options(),
+            )
+        except GreenroomError:
+            self._keys.offer_again(line)
+            raise
+        self.images = []
+        await self._follow(follower, turn)
+
+    def _remark(self, text: str) -> None:
+        """On standard error, so that a pipe gets the conversation alone."""
+        terminal.note(terminal.one_line(text))
+
+    def _follower_of(self, session: Session) -> Follower:
+        return Follower(self.host, self.settings, session, self.transcript, self._keys)
 
     async def _begin(self, opening: str) -> Follower:
         if self._follower is None:
             session = await turn_setup.create(self.host, self.settings, self.choices, opening)
-            self._follower = Follower(self.host, session, self.transcript, self._keys)
+            self._follower = self._follower_of(session)
         elif opening and not self.settings.auto_title:
             info = await self._follower.session.info()
             if not (info.title or info.message_count):

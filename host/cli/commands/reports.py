@@ -1,5 +1,6 @@
 """Says how a turn ended, or what it is left waiting for and which command gives it that."""
 
+import asyncio
 import shlex
 from typing import Any
 
@@ -11,13 +12,15 @@ from greenroom.actors import codec_for
 from ..config import flags
 from ..config.settings import Settings
 from ..exits import FAILED, INTERRUPTED, OK, WAITING
+from ..hosting import hosts
+from ..hosting.hosts import Host
 from ..ui import display, terminal
 
 _EXIT_CODES = {"completed": OK, "failed": FAILED, "cancelled": INTERRUPTED}
 
 
 async def report(
-    settings: Settings, session: Session, turn: Turn, result: TurnResult | None
+    host: Host, settings: Settings, session: Session, turn: Turn, result: TurnResult | None
 ) -> int:
     """Print a turn's JSON result or what it waits for, and return the exit code."""
     names = {"session_id": session.id, "turn_id": turn.id}
@@ -37,10 +40,10 @@ async def report(
             "problem": now.problem,
         }
         terminal.out_json(names | details)
-    return await report_unfinished(settings, session)
+    return await report_unfinished(host, settings, session)
 
 
-async def report_unfinished(settings: Settings, session: Session) -> int:
+async def report_unfinished(host: Host, settings: Settings, session: Session) -> int:
     """Print the commands that let a session's turn go on, and return the exit code."""
     info, now = await session.info(), await session.status()
     if now.problem:
@@ -53,7 +56,10 @@ async def report_unfinished(settings: Settings, session: Session) -> int:
             terminal.note(f"To {purpose}: greenroom {command}{flags.to_repeat(settings)}", "plain")
 
     for approval in await session.approvals():
-        terminal.note(display.request(approval), "yellow")
+        preview = await hosts.preview_for(host, settings, approval)
+        change = await asyncio.to_thread(preview, approval) if preview else None
+        for text, style in display.styled_request(approval, change):
+            terminal.note(text, style)
         for verb in ("approve", "deny"):
             advise(f"{verb} it", f"approvals {verb} {approval.call_id}")
     for question in await session.questions():

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,9 +14,10 @@ from ..config import config_file, flags, turn_flags
 from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import OK, CommandError
-from ..hosting import turn_setup
+from ..hosting import agents_md, turn_setup
 from ..hosting.follower import Follower
 from ..ui import display, keyboard, terminal
+from ..ui.attachments import Attachments
 from ..ui.transcript import Transcript
 from .reports import report
 
@@ -23,6 +25,14 @@ from .reports import report
 @flags.command()
 @click.argument("prompt", nargs=-1)
 @click.option("--image", "images", metavar="FILE", multiple=True, help="Attach an image.")
+@click.option(
+    "--file",
+    "-f",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    help="Attach a text file, a PDF or an image.",
+)
 @click.option("--key", metavar="KEY", help="Sent twice with one key, a prompt runs once.")
 @click.option("--at", metavar="WHEN", type=turn_flags.parse_time, help="Later: 10m, or a time.")
 @click.option("--cron", metavar="EXPRESSION", help="Again and again, as in '0 9 * * mon-fri'.")
@@ -38,6 +48,7 @@ async def run(
     settings: Settings,
     prompt: tuple[str, ...],
     images: Sequence[str],
+    files: Sequence[str],
     key: str | None,
     at: datetime | timedelta | None,
     cron: str | None,
@@ -57,8 +68,8 @@ async def run(
         )
     if cron is None and zone is not None:
         raise CommandError("--zone needs --cron; a time for --at can have an offset of its own")
-    if cron is not None and (at is not None or images or when_busy != "queue"):
-        raise CommandError("--cron cannot go with --at, --image or --when-busy")
+    if cron is not None and (at is not None or images or files or when_busy != "queue"):
+        raise CommandError("--cron cannot go with --at, --image, --file or --when-busy")
     if (at is not None or cron is not None) and choices.incognito and not settings.url:
         raise CommandError(
             "an incognito session ends with this command, so it cannot wait for --at or --cron"
@@ -66,9 +77,11 @@ async def run(
     if isinstance(at, datetime) and at <= datetime.now(UTC):
         raise CommandError(f"--at {display.when(at)} is in the past")
     opening = turn_setup.open_host(settings, choices)
-    attached = [Image.from_file(path) for path in images]
+    attached = Attachments([Image.from_file(path) for path in images])
+    for name in files:
+        attached.add(Path(name), name)
     text = await _compose(prompt)
-    if not (text.strip() or attached):
+    if not (text.strip() or images or files):
         raise CommandError("there is nothing to send; give a PROMPT, or pipe one in")
 
     async with opening as host:
@@ -82,7 +95,13 @@ async def run(
                 made = await session.schedule(text, cron=cron, zone=zone, key=key, options=options)
                 return await _report_timer(settings, session, made)
             turn = await session.send(
-                text, key=key, at=at, images=attached, when_busy=when_busy, options=options
+                text,
+                key=key,
+                at=at,
+                images=attached.images,
+                documents=attached.documents,
+                when_busy=when_busy,
+                options=options,
             )
         except GreenroomError:
             if not (found or (await session.info()).turn_count):
@@ -92,10 +111,12 @@ async def run(
             if timer.turn_id == turn.id:  # or else it has already started
                 return await _report_timer(settings, session, timer)
         transcript = Transcript.for_scripts(settings.json)
+        if said := agents_md.read(settings)[1]:
+            transcript.notice(said)
         if ahead and ahead.id != turn.id and when_busy == "queue":
             transcript.notice("(queued behind a turn that is not yet finished)")
-        follower = Follower(host, session, transcript, keyboard.at_terminal())
-        return await report(settings, session, turn, await follower.follow(turn))
+        follower = Follower(host, settings, session, transcript, keyboard.at_terminal())
+        return await report(host, settings, session, turn, await follower.follow(turn))
 
 
 async def _compose(words: Sequence[str]) -> str:

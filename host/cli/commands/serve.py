@@ -9,11 +9,13 @@ import click
 from msgspec.structs import replace
 
 from greenroom import Runtime
+from greenroom.bus import Log
 
 from ..config import flags
 from ..config.settings import Settings
 from ..exits import CommandError
-from ..hosting import hosts, serving, turn_setup
+from ..hosting import agents_md, hosts, serving, turn_setup
+from ..hosting.holder import Holder
 from ..ui import terminal
 
 
@@ -61,7 +63,10 @@ async def serve(settings: Settings, ray: str | None, shards: int | None, standby
         raise CommandError("--standby cannot go with --ray, whose front ends serve side by side")
     _raise_file_limit()
     if ray is None:
-        runtime = Runtime(settings.store, **serving.assemble(settings))
+        parts = serving.assemble(settings)
+        if settings.store != ":memory:":
+            parts["plugins"].insert(0, Holder(settings))
+        runtime = Runtime(settings.store, **parts)
     else:
         runtime = _sharded(settings, ray, shards or 2)
 
@@ -70,6 +75,8 @@ async def serve(settings: Settings, ray: str | None, shards: int | None, standby
 
     terminal.remove_log_handler()
     configure_logging()  # before the start, which may have warnings
+    if said := agents_md.read(settings)[1]:
+        Log("greenroom.cli").info(said)
     async with nullcontext() if standby else hosts.ignored_by_git(runtime):
         await server.serve(
             runtime,

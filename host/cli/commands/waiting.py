@@ -62,11 +62,11 @@ async def carry_on(settings: Settings, find: Find) -> int:
         if turn is None:
             return await _report_stored(settings, root, "No turn is running.")
         transcript = Transcript.for_scripts(settings.json)
-        follower = Follower(host, root, transcript, keyboard.at_terminal())
+        follower = Follower(host, settings, root, transcript, keyboard.at_terminal())
         code = OK
         while turn:  # and then those that were queued behind it
             result = await follower.follow(turn, after=seen)
-            code = await report(settings, root, turn, result) or code
+            code = await report(host, settings, root, turn, result) or code
             turn = await follower.next_turn(wait=False) if result else None
         return code
 

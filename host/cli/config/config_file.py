@@ -22,7 +22,7 @@ from ..ui import terminal
 
 NAME = "greenroom.toml"
 
-_SAFE = ("model", "small_model", "instructions", "auto_title", "reveal_errors", "port")
+_SAFE = ("model", "small_model", "instructions", "auto_title", "agents_md", "reveal_errors", "port")
 _PATHS = ("store", "workspace", "skills", "mcp")
 _SAFE_INSIDE = ("store", "workspace", "skills")
 

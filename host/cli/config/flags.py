@@ -52,7 +52,16 @@ common = together(store, url, config, as_json)
 
 workspace = setting("--workspace", metavar="FOLDER", help="Where tools work.  [default: .]")
 app = setting("--app", metavar="MODULE:ATTR", help="An Agent of your own, or a list of them.")
-model = together(setting("--model", "-m", metavar="NAME", help="provider:model, or offline."), app)
+model = together(
+    setting(
+        "--model",
+        "-m",
+        metavar="NAME",
+        multiple=True,
+        help="provider:model, or offline. Repeat it for a fallback.",
+    ),
+    app,
+)
 small_model = setting("--small-model", metavar="NAME", help="The model for titles and summaries.")
 tools = together(
     setting("--mcp", metavar="FILE", multiple=True, help="Start the servers of an mcp.json."),
@@ -63,6 +72,11 @@ agent = together(
     small_model,
     setting("--instructions", metavar="TEXT", help="The default agent's instructions."),
     setting("--auto-title/--no-auto-title", help="Have the small model name new sessions."),
+    setting(
+        "--agents-md/--no-agents-md",
+        default=True,
+        help="Whether the default agent is given the workspace's AGENTS.md.",
+    ),
     workspace,
     setting(
         "--allow",
@@ -100,9 +114,9 @@ def to_repeat(settings: Settings) -> str:
     """The flags that a later command needs to find the same store, agent and tools."""
     words: list[str] = []
     for name, value in settings.flags.items():
-        flag = name.replace("_", "-")
-        if name in ("json", "model") and not (name == "model" and settings.app):
-            continue  # a session remembers its model
+        flag = "model" if name == "fallbacks" else name.replace("_", "-")
+        if name == "json" or (name == "model" and not (settings.app or settings.fallbacks)):
+            continue  # a session remembers its model, if it has only one
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         elif name == "store" and "@" in value:

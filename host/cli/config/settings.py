@@ -41,6 +41,7 @@ class FileSettings(Struct, frozen=True, kw_only=True):
     small_model: str | None = None
     instructions: str | None = None
     auto_title: bool = False
+    agents_md: bool = True
     workspace: str | None = None
     app: str | None = None
     allow: tuple[str, ...] = ()
@@ -71,8 +72,14 @@ class Settings(FileSettings, frozen=True, kw_only=True):
     json: bool = False
     flags: dict[str, Any] = {}
     """What was given on the command line."""
+    fallbacks: tuple[str, ...] = ()
+    """The models that are asked if `model` fails: those of a repeated `--model`."""
     app_folder: str = "."
     """Where the module of `app` is looked for first."""
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model, *self.fallbacks] if self.model else []
 
     @property
     def in_folder(self) -> bool:
@@ -91,6 +98,9 @@ def resolve(flags: Mapping[str, Any]) -> Settings:
     """Flags override variables, which override the file. Raises `CommandError` for a bad value."""
     if "store" in flags and "url" in flags:
         raise CommandError("give --store or --url, not both")
+    if isinstance(models := flags.get("model"), tuple):
+        first, *others = dict.fromkeys(models)
+        flags = {**flags, "model": first, **({"fallbacks": tuple(others)} if others else {})}
     named = flags.get("config") or os.environ.get("GREENROOM_CONFIG")
     path = Path(os.path.expanduser(named or config_file.NAME))
     written = config_file.read(path, FileSettings, trusted=bool(named))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from greenroom import (
     Approval,
     ApprovalNotFound,
+    Message,
     Question,
     QuestionNotFound,
     Session,
@@ -18,17 +19,23 @@ from greenroom import (
     Wait,
 )
 from greenroom.actors import events as ev
+from greenroom.actors.values.messages import INTERIM
 
+from ..config.settings import Settings
 from ..exits import Interrupted, on_signal, race
-from ..ui import display
+from ..ui import display, terminal
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
-from . import asking, replaying
+from . import hosts
+from .asking import Asking
+from .guest import Guest
 from .hosts import Host
 from .standstill import Standstill
 
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1.0
+_QUIET_POLL_SECONDS = 0.2
+_SETTLING_SECONDS = 1.0
 _SHORT_SLEEP = timedelta(minutes=1)
 
 
@@ -36,7 +43,12 @@ class Follower:
     """Shows one session's turns, asks its approvals and questions, and cancels a turn on Ctrl-C."""
 
     def __init__(
-        self, host: Host, session: Session, transcript: Transcript, keyboard: Keyboard | None
+        self,
+        host: Host,
+        settings: Settings,
+        session: Session,
+        transcript: Transcript,
+        keyboard: Keyboard | None,
     ) -> None:
         self.session = session
         self.seen = 0
@@ -44,6 +56,7 @@ class Follower:
         self.unanswered = False
         """An approval or a question has come that nobody here can answer."""
         self._host = host
+        self._settings = settings
         self._transcript = transcript
         self._keyboard = keyboard
         self._interrupted = asyncio.Event()
@@ -87,6 +100,17 @@ class Follower:
         end = None if wait else (await self.session.info()).seq
         if end is not None and end <= self.seen:
             return None
+        if wait and isinstance(self._host, Guest):
+            return await race(self._next_started(end), self._keep_awake())
+        return await self._next_started(end)
+
+    async def _keep_awake(self) -> None:
+        """A session's timers ring only if it is awake, and a new holder has not woken it."""
+        while True:
+            await asyncio.sleep(_LONGEST_POLL_SECONDS)
+            await self.session.status()
+
+    async def _next_started(self, end: int | None) -> Turn | None:
         async with aclosing(self.session.events(after=self.seen)) as events:
             async for event in events:
                 if event.topic == ev.TurnStarted.topic and event.turn_id:
@@ -97,16 +121,29 @@ class Follower:
         raise SessionNotFound(f"session {self.session.id!r} was deleted")
 
     async def _show(self, turn: Turn, after: int, with_input: bool) -> TurnResult:
-        reached = 0
+        reached, model = 0, None
         async with aclosing(turn.events()) as events:
             async for event in events:
                 if reached >= after or (event.seq or 0) > after:
                     self._transcript.event(event, with_input=with_input)
+                    if isinstance(event.data, Message):
+                        model = await self._name_model(event.data, model)
                 reached = event.seq or reached
                 self.seen = max(self.seen, reached)
                 if isinstance(event.data, (Approval, Question)):
                     await self._ask(event.data)
         return await turn.result()
+
+    async def _name_model(self, message: Message, last: str | None) -> str | None:
+        """Say so if another model than the session's has begun to answer, as in a fallback."""
+        if message.model in (None, last) or INTERIM in message.metadata:
+            return last
+        if any(call.name.startswith("transfer_to_") for call in message.tool_calls):
+            return last  # the status may by now be that of the next agent
+        if (chosen := display.model(await self.session.status())) != message.model:
+            said = f"(answered by {message.model}, in the place of {chosen})"
+            self._transcript.notice(terminal.one_line(said), "yellow")
+        return message.model
 
     async def _cancel(self, turn: Turn) -> None:
         await self._interrupted.wait()
@@ -122,6 +159,9 @@ class Follower:
         while True:
             await asyncio.sleep(pause)
             status = await self.session.status()
+            # A free slot is mostly a moment away, and is then not worth a line.
+            waits = status.waiting_for
+            self._transcript.waiting(w for w in waits if w.error or pause > _QUIET_POLL_SECONDS)
             if status.turn_id != turn.id and status.state == "awaiting_approval":
                 for request in (await self._requests())[:1]:  # of a turn ahead of ours
                     await self._ask(request)
@@ -139,7 +179,7 @@ class Follower:
             return None
         position = await self._standstill.position(self.session.id)
         if status.problem:
-            return position if await replaying.problem_of(self._host, self.session) else None
+            return position if await hosts.problem_of(self._host, self.session) else None
         if status.state == "awaiting_approval" and not self.unanswered:
             return None
         for wait in waits:
@@ -160,13 +200,21 @@ class Follower:
         if request.session_id != self.session.id:
             info = await (await self._host.sessions.get(request.session_id)).info()
             asker = f"sub-agent {info.agent}: "
-        self._transcript.notice(asker + display.request(request), "yellow")
+        if preview := await hosts.preview_for(self._host, self._settings, request):
+            await self._settle()
+        asking = Asking(self.session, self._keyboard, self._transcript, asker, preview)
         try:
             with suppress(ApprovalNotFound, QuestionNotFound):
-                answer = asking.ask(self.session, request, self._keyboard, self._transcript)
-                self.unanswered = not await race(answer, self._until_resolved(request))
+                self.unanswered = not await race(asking.ask(request), self._until_resolved(request))
         except Interrupted:
             self._interrupted.set()
+
+    async def _settle(self) -> None:
+        """Give the calls that were just approved a moment to write, before a diff is made."""
+        for _ in range(int(_SETTLING_SECONDS / _POLL_SECONDS)):
+            if await self._standstill.position(self.session.id):
+                return
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _until_resolved(self, request: Approval | Question) -> bool:
         """Return when it has expired, or was answered elsewhere."""

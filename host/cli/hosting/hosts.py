@@ -1,21 +1,30 @@
 """Opens a client for `--url`, or else a local runtime with only what the command needs.
 
 Only `serve` resumes every session. Any other command wakes just the session that it names, since
-its model, workspace and `--allow` were not meant for the rest.
+its model, workspace and `--allow` were not meant for the rest. If another process holds the store,
+it is a guest of that one.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Protocol, cast
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 import greenroom
-from greenroom import Plugin, Runtime, Tenant
+from greenroom import Approval, Plugin, Question, Runtime, Session, StoreLocked, Tenant
 from greenroom.actors import Sessions
 from greenroom.bus import Bus
+from greenroom.bus.tenancy import tenant_of
+from greenroom.client.calls import Call, R
 
 from ..config.settings import Settings
 from ..exits import CommandError
-from . import loading
+from ..ui.display import Change
+from . import loading, previews
+from .guest import Guest, visiting
+from .holder import Holder
+from .replaying import GetProblem
 
 _NEVER_IDLE = 10 * 365 * 86400.0  # a passivated session would miss its timers
 
@@ -55,12 +64,77 @@ def running(settings: Settings, *, incognito: bool = False) -> Opening:
     if settings.url:
         if others := settings.flags.keys() - {"url", "config", "json", "model", "small_model"}:
             flag = min(others).replace("_", "-")
-            raise CommandError(f"--{flag} is for the server to set; it cannot go with --url")
+            what = "a second --model" if flag == "fallbacks" else f"--{flag}"
+            raise CommandError(f"{what} is for the server to set; it cannot go with --url")
         return _connect(settings, settings.url)
     # A store that exists is opened even so, because tools are kept out of the runtime's store.
     store = ":memory:" if incognito and settings.store_is_missing else settings.store
     parts = loading.assemble(settings)
-    return ignored_by_git(Runtime(store, resume=False, idle_seconds=_NEVER_IDLE, **parts))
+    parts.update(resume=False, idle_seconds=_NEVER_IDLE)
+    if store == ":memory:":
+        return Runtime(store, **parts)
+    holder = Holder(settings)
+    runtime = Runtime(store, **parts | {"plugins": [holder, *parts["plugins"]]})
+    if incognito:
+        return _unless_locked(runtime, partial(_apart, parts, runtime.store_path))
+    return _unless_locked(runtime, partial(visiting, settings, runtime, holder))
+
+
+@asynccontextmanager
+async def _unless_locked(
+    runtime: Runtime, otherwise: Callable[[], AbstractAsyncContextManager[object]]
+) -> AsyncIterator[Host]:
+    try:
+        await runtime.journal.open()
+        opening: AbstractAsyncContextManager[object] = ignored_by_git(runtime)
+    except StoreLocked:
+        opening = otherwise()
+    async with opening as host:
+        yield cast(Host, host)
+
+
+def _apart(parts: dict[str, Any], store: Path | None) -> Runtime:
+    """For an incognito session, which in another process's memory would end with that process."""
+    runtime = Runtime(":memory:", **parts)
+    runtime.store_path = store  # which the tools keep out of
+    return runtime
+
+
+def loaded(host: Host) -> Runtime | None:
+    """The runtime that has this command's agents and plugins. A server's client has none."""
+    found: object = host.runtime if isinstance(host, Guest) else host
+    return found if isinstance(found, Runtime) else None
+
+
+async def inquire(host: Host, call: Call[R]) -> R:
+    """Make a call of the runtime that holds the store. It is not for a server's client."""
+    return await (host.call(call) if isinstance(host, Guest) else call.run(cast(Runtime, host)))
+
+
+async def problem_of(host: Host, session: Session) -> str | None:
+    """Why a session's turn cannot go on here."""
+    if loaded(host):
+        return await inquire(host, GetProblem(session.id))
+    return (await session.status()).problem
+
+
+async def require_providers(host: Host, models: Iterable[str]) -> None:
+    """Refuse models that the store's holder would reach at another address, or with another key."""
+    if isinstance(host, Guest):
+        await host.check(*models)
+
+
+async def preview_for(
+    host: Host, settings: Settings, request: Approval | Question
+) -> Callable[[Approval], Change | None] | None:
+    """What tells the effect of a call, if that is of a built-in file tool and its file is here."""
+    runtime = loaded(host)
+    if not (runtime and isinstance(request, Approval) and request.name in previews.TOOLS):
+        return None
+    info = await (await host.sessions.get(request.session_id)).info()
+    agent = runtime._ports.agents.find(info.agent)
+    tool = agent.tools().get(request.name) if agent and not tenant_of(info.id) else None
+    return partial(previews.change, settings) if tool in runtime.plugins["files"] else None
 
 
 @asynccontextmanager

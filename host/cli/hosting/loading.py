@@ -12,13 +12,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom import Agent, Model, ModelError, Plugin, PluginError, Tool, Toolset, ask_user
+from greenroom import (
+    Agent,
+    Model,
+    ModelError,
+    Plugin,
+    PluginError,
+    Runtime,
+    Tool,
+    Toolset,
+    ask_user,
+)
 from greenroom.actors import ModelReply, ModelRequest, ModelStream
+from greenroom.client.calls import Call, Route
 from greenroom.plugins.frameworks import framework_of, hosted
 from greenroom.plugins.models import Anthropic, Ollama, OpenAI
 
 from ..config.settings import AGENT_SETTINGS, Settings
 from ..exits import CommandError
+from . import agents_md
 
 NO_MODEL = (
     "no model is chosen; give --model, set GREENROOM_MODEL, or put model in greenroom.toml: "
@@ -29,7 +41,7 @@ _INSTRUCTIONS = (
     "You are an assistant at a command line. Your tools work in the user's workspace folder, and "
     "paths are relative to it. Use them when they help, and keep your answers short."
 )
-_PROVIDERS: dict[str, Callable[..., Plugin]] = {
+PROVIDERS: dict[str, Callable[..., Plugin]] = {
     "openai": OpenAI,
     "anthropic": Anthropic,
     "ollama": Ollama,
@@ -87,6 +99,15 @@ def tools(provided: Iterable[object]) -> list[Tool]:
     return found
 
 
+class GetTools(Call[list[str]], frozen=True):
+    """The names of the plugins' tools. Only a runtime that has started knows an MCP server's."""
+
+    route = Route("GET", "", 200, list[str], repeatable=True)
+
+    async def run(self, runtime: Runtime) -> list[str]:
+        return [tool.name for each in runtime.plugins.values() for tool in tools(each)]
+
+
 # Plugins
 
 
@@ -112,14 +133,14 @@ def providers(settings: Settings) -> list[Plugin]:
     made = []
     for name, table in settings.providers.items():
         options = {**table, "name": name}
-        kind = options.pop("kind", name if name in _PROVIDERS else "openai")
-        if str(kind) not in _PROVIDERS:
+        kind = options.pop("kind", name if name in PROVIDERS else "openai")
+        if str(kind) not in PROVIDERS:
             raise CommandError(
-                f"provider {name!r}: kind is one of {', '.join(_PROVIDERS)}, not {kind!r}"
+                f"provider {name!r}: kind is one of {', '.join(PROVIDERS)}, not {kind!r}"
             )
-        if name not in _PROVIDERS and "base_url" not in options:
+        if name not in PROVIDERS and "base_url" not in options:
             raise CommandError(f"provider {name!r} needs a base_url")
-        made.append(_make(f"provider {name!r}", _PROVIDERS[kind], options))
+        made.append(_make(f"provider {name!r}", PROVIDERS[kind], options))
     return made
 
 
@@ -127,7 +148,7 @@ def _built_in(settings: Settings) -> list[Plugin]:
     from greenroom.plugins.skills import Skills
     from greenroom.plugins.tools import Files, Memory, Shell, Todos
 
-    allow = _allowed(settings)
+    allow = allowed(settings)
     recipes: dict[str, tuple[Callable[..., Plugin], dict[str, Any]]] = {
         "files": (Files, {"allow": allow}),
         "shell": (Shell, {"allow": allow, "sandbox": settings.sandbox}),
@@ -153,7 +174,7 @@ def _built_in(settings: Settings) -> list[Plugin]:
     return plugins
 
 
-def _allowed(settings: Settings) -> list[str]:
+def allowed(settings: Settings) -> list[str]:
     names = [name.strip() for each in settings.allow for name in each.split(",") if name.strip()]
     for name in names:
         if name not in (*_ALLOWABLE, "*") and "__" not in name:
@@ -191,6 +212,15 @@ def _agents(settings: Settings) -> list[Agent]:
                 f"the agent {first.name!r} asks no model of ours, so takes no --{flag}"
             )
         changes = {}
+    if settings.fallbacks:
+        changes["model"] = settings.models
+    if settings.app and settings.flags.get("agents_md"):
+        raise CommandError(
+            "--agents-md is for the default agent; an --app has its own instructions"
+        )
+    if settings.agents_md and not settings.app:
+        base = settings.instructions or _INSTRUCTIONS
+        changes["instructions"] = agents_md.Instructions(base, settings)
     return [replace(first, **changes) if changes else first, *others]
 
 

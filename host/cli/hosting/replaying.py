@@ -6,11 +6,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from greenroom import Runtime, Session, SessionDamaged, SessionNotFound
+from greenroom import Runtime, SessionDamaged, SessionNotFound
 from greenroom.actors.session.requests import FindProblem
+from greenroom.client.calls import Call, Route
 from greenroom.kernel.journal import Query, short_hash
-
-from .hosts import Host
 
 _AT_ONCE = 16
 
@@ -24,21 +23,25 @@ class Held(Struct, frozen=True, order=True):
     problem: str
 
 
-async def problem_of(host: Host, session: Session) -> str | None:
-    """Why a session's turn cannot go on here.
+class GetProblem(Call[str | None], frozen=True):
+    """Why a session's turn cannot go on in a runtime.
 
-    A status tells of the code that last ran the turn. On a store, this code may be another.
+    A status tells of the code that last ran the turn, and the runtime's code may be another.
     """
-    if isinstance(host, Runtime):
-        store = host._ports.store
-        top = await store.listing(session.id)
+
+    route = Route("GET", "", 200, str | None, repeatable=True)
+    session_id: str
+
+    async def run(self, runtime: Runtime) -> str | None:
+        store = runtime._ports.store
+        top = await store.listing(self.session_id)
         rows = [row for row in (top, *await store.sub_agents(top)) if row.held or row.waits]
         for row in rows:
-            if problem := await _replay(host, row.id):
+            if problem := await _replay(runtime, row.id):
                 return problem if row is top else f"sub-agent {row.id!r}: {problem}"
         if any(row.held for row in rows):
             return None
-    return (await session.status()).problem
+        return (await (await runtime.sessions.get(self.session_id)).status()).problem
 
 
 async def check_all(runtime: Runtime) -> tuple[int, list[Held]]:

@@ -9,6 +9,7 @@ from greenroom import (
     InvalidArgument,
     Runtime,
     Session,
+    SessionExists,
     SessionInfo,
     SessionNotFound,
     Turn,
@@ -19,7 +20,8 @@ from ..config.settings import Settings
 from ..config.turn_flags import TurnFlags
 from ..exits import CommandError
 from ..ui.terminal import one_line
-from . import hosts, loading, replaying
+from . import hosts, loading
+from .guest import Guest
 from .hosts import Host
 
 UNFINISHED = ("streaming", "tool_exec", "awaiting_approval")
@@ -46,8 +48,8 @@ def require_model(settings: Settings, info: SessionInfo | None = None) -> None:
 
 
 def require_agent(host: Host, name: str | None) -> None:
-    if name is not None and isinstance(host, Runtime):
-        names = [agent.name for agent in host.agents]
+    if name is not None and (runtime := hosts.loaded(host)):
+        names = [agent.name for agent in runtime.agents]
         if name not in names:
             raise AgentNotFound(f"the agent {name!r} is not among those here ({', '.join(names)})")
 
@@ -55,8 +57,8 @@ def require_agent(host: Host, name: str | None) -> None:
 async def require_model_use(host: Host, session: Session) -> None:
     """Refuse to choose a model for an agent that asks none, as a workflow does."""
     name = (await session.info()).agent
-    if isinstance(host, Runtime):  # asking for the status would resume its turn
-        asks_none = any(agent.name == name and not agent.model for agent in host.agents)
+    if runtime := hosts.loaded(host):  # asking for the status would resume its turn
+        asks_none = any(agent.name == name and not agent.model for agent in runtime.agents)
     else:
         asks_none = (await session.status()).model is None
     if asks_none:
@@ -66,7 +68,7 @@ async def require_model_use(host: Host, session: Session) -> None:
 async def existing(host: Host, choices: TurnFlags) -> Session | None:
     """The session that the flags name, not yet activated, or None if they ask for a new one."""
     if choices.last:
-        if (session := await host.sessions.last()) is None:
+        if (session := await _last(host)) is None:
             raise CommandError("there is no session to continue; leave out --continue to start one")
         return session
     if choices.session is not None:
@@ -79,19 +81,30 @@ async def existing(host: Host, choices: TurnFlags) -> Session | None:
     return None
 
 
+async def _last(host: Host) -> Session | None:
+    if not isinstance(host, Guest):
+        return await host.sessions.last()
+    stored = [info for info in await host.sessions.list() if not info.incognito]
+    return await host.sessions.get(stored[0].id) if stored else None
+
+
 async def create(host: Host, settings: Settings, choices: TurnFlags, opening: str) -> Session:
     """Create a session that stores its models and workspace. `opening` is the default title."""
     require_model(settings)
     title = "" if settings.auto_title else title_from(opening)
-    session = await host.sessions.create(
-        choices.id,
-        agent=choices.agent,
-        title=choices.title or title,
-        metadata=_workspace_metadata(settings) | choices.metadata,
-        incognito=choices.incognito,
-    )
-    configured = {"model": settings.model, "small_model": settings.small_model}
-    if models := _roles(settings.flags if settings.url or settings.app else configured):
+    try:
+        session = await host.sessions.create(
+            choices.id,
+            agent=choices.agent,
+            title=choices.title or title,
+            metadata=_workspace_metadata(settings) | choices.metadata,
+            incognito=choices.incognito,
+        )
+    except SessionExists:  # another command has just made it, or the last holder of the store has
+        session = await host.sessions.get(choices.id or "")
+        await wake(host, settings, session, choices)
+        return session
+    if models := _differing(_models(settings, defaults=True), {}):
         try:
             await require_model_use(host, session)
             await session.update(models=models)
@@ -129,13 +142,17 @@ async def wake(
         raise CommandError(
             f"session {info.hash} belongs to the agent {info.agent!r}; leave out --agent"
         )
-    if isinstance(host, Runtime):
-        await _require_resumable(host, settings, session, info)
+    if runtime := hosts.loaded(host):
+        await _require_resumable(host, runtime, settings, session, info)
     require_model(settings, info)
+    # Where a session has no model, a holder would fill in its own default and not ours.
+    defaults = _models(settings, defaults=isinstance(host, Guest))
+    models = defaults | info.models | _models(settings, defaults=False)
+    await hosts.require_providers(host, filter(None, models.values()))
     metadata = _workspace_metadata(settings) | (choices.metadata if choices else {})
     changes: dict[str, Any] = {
         "title": choices.title if choices else None,
-        "models": _differing(_roles(settings.flags), info.models),
+        "models": _differing(models, info.models),
         "metadata": _differing(metadata, info.metadata),
     }
     if changes["models"]:
@@ -143,7 +160,7 @@ async def wake(
     if any(changes.values()):  # before anything else wakes it, so that a resumed turn obeys them
         await session.update(**changes)
     status = await session.status()
-    if status.turn_id and (problem := await replaying.problem_of(host, session)):
+    if status.turn_id and (problem := await hosts.problem_of(host, session)):
         hint = "" if settings.url else "; give the --app or --config that it began with"
         raise CommandError(f"session {info.hash} cannot go on: {problem}{hint}")
     return await session.turn(status.turn_id) if status.turn_id else None, info.seq
@@ -156,10 +173,10 @@ async def _began_with(session: Session, agent: str | None) -> bool:
 
 
 async def _require_resumable(
-    runtime: Runtime, settings: Settings, session: Session, info: SessionInfo
+    host: Host, runtime: Runtime, settings: Settings, session: Session, info: SessionInfo
 ) -> None:
     """Raise if a turn would resume in another workspace, or awaits a tool that is not loaded."""
-    require_agent(runtime, info.agent)
+    require_agent(host, info.agent)
     began_in = info.metadata.get("workspace", str(runtime.workspace))
     if (
         info.state in UNFINISHED
@@ -171,7 +188,7 @@ async def _require_resumable(
             "say with --workspace where it is to go on"
         )
     if not settings.app:
-        tools = {tool.name for each in runtime.plugins.values() for tool in loading.tools(each)}
+        tools = await hosts.inquire(host, loading.GetTools())
         for approval in await session.approvals():
             if approval.name not in tools:
                 raise CommandError(
@@ -184,9 +201,17 @@ def _workspace_metadata(settings: Settings) -> dict[str, Any]:
     return {} if settings.url else {"workspace": str(settings.working_folder)}
 
 
-def _roles(chosen: Mapping[str, Any]) -> dict[str, Any]:
+def _models(settings: Settings, *, defaults: bool) -> dict[str, Any]:
+    """The models for a session to keep: those of flags, and with `defaults` those of elsewhere.
+
+    A fallback is the agent's, so the session's own model is cleared to let it count.
+    """
+    chosen = settings.flags
+    if defaults and not (settings.url or settings.app):
+        chosen = {"model": settings.model, "small_model": settings.small_model}
     roles = {"large": chosen.get("model"), "small": chosen.get("small_model")}
-    return {role: model for role, model in roles.items() if model}
+    cleared = {"large": None} if settings.fallbacks else {}
+    return {role: model for role, model in roles.items() if model} | cleared
 
 
 def _differing(wanted: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any] | None:

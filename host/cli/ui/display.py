@@ -4,13 +4,25 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+
 from greenroom import Approval, Question, SessionInfo, Status, Timer, Todo, Usage, Wait
 from greenroom.actors import Summary
 
 from . import answers
-from .terminal import as_json, one_line, out, table
+from .terminal import Style, as_json, one_line, out, table
 
 _MARKS = {"pending": "[ ]", "in_progress": "[~]", "completed": "[x]", "failed": "[!]"}
+_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan", " ": "plain", "\\": "dim"}
+
+
+class Change(Struct, frozen=True):
+    """What a call would do to a file, or the `problem` for which that cannot be shown."""
+
+    path: str
+    is_new: bool = False
+    diff: list[str] = []
+    problem: str | None = None
 
 
 def when(at: datetime) -> str:
@@ -66,12 +78,13 @@ def wait(each: Wait) -> str:
         "signal": f"the signal {name!r}",
         "sleep": "a sleep",
         "model": f"the model {name}" if each.error else f"a free slot of the model {name}",
+        "reply": f"a reply from the model {name}",
         "quota": f"room in the tenant's quota of {name.replace('_', ' ')}",
     }[each.kind]
     if each.since:
         what += f", since {when(each.since)}"
     if each.error:
-        what += f" ({one_line(each.error)})"
+        what += f"; last error: {one_line(each.error, 500)}"
     return f"{what}, until {when(each.until)}" if each.until else what
 
 
@@ -160,6 +173,24 @@ def request(asked: Approval | Question) -> str:
     return _approval(asked) if isinstance(asked, Approval) else _question(asked)
 
 
+def styled_request(
+    asked: Approval | Question, change: Change | None, asker: str = ""
+) -> list[tuple[str, Style]]:
+    """As `request`, but a `change` to a file takes the place of the arguments."""
+    if change is None or isinstance(asked, Question):
+        return [(asker + request(asked), "yellow")]
+    if change.problem:
+        why = one_line(f"No diff can be shown. {change.problem}")
+        return [(f"{asker}{request(asked)}\n  {why}", "yellow")]
+    verb = "create" if change.is_new else "change" if change.diff else "write, unchanged,"
+    path = change.path.encode("unicode_escape").decode() if "\n" in change.path else change.path
+    return [
+        (f"{asker}{asked.name} needs approval to {verb} {path}", "yellow"),
+        *((f"  {line}", _DIFF_STYLES[line[0]]) for line in change.diff),
+        *((line, "yellow") for line in _caveats(asked)),
+    ]
+
+
 def _question(question: Question) -> str:
     prompt = question.prompt.replace("\n", "\n| ")
     lines = [f"? {prompt}", f"  Answer with {one_line(answers.hint(question.schema))}"]
@@ -175,11 +206,16 @@ def _approval(approval: Approval) -> str:
         if "\n" in text:
             text = "".join(f"\n    | {line}" for line in text.removesuffix("\n").split("\n"))
         lines.append(f"  {one_line(name)}: {text}")
+    return "\n".join(lines + _caveats(approval))
+
+
+def _caveats(approval: Approval) -> list[str]:
+    lines = []
     if approval.repeat:
         lines.append("  The same call was made before, and may already have taken effect.")
     if approval.expires_at:
         lines.append(f"  It counts as denied at {when(approval.expires_at)}.")
-    return "\n".join(lines)
+    return lines
 
 
 def _fields(values: dict[str, object]) -> None:

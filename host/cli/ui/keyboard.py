@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from ..exits import Interrupted
@@ -12,6 +13,8 @@ from ..exits import Interrupted
 
 class Keyboard(Protocol):
     interactive: bool
+    pasted: set[str]
+    """The pieces of several lines that have been pasted."""
 
     async def message(self) -> str | None:
         """The next message, or None at the end of input. Cancelling loses nothing typed."""
@@ -22,20 +25,24 @@ class Keyboard(Protocol):
     def recall(self, messages: Iterable[str]) -> None:
         """Add earlier messages to the prompt's history."""
 
+    def offer_again(self, message: str) -> None:
+        """Start the next prompt with a message that could not be sent."""
 
-def at_terminal(commands: Iterable[str] = ()) -> Keyboard | None:
+
+def at_terminal(commands: Iterable[str] = (), folder: Path = Path()) -> Keyboard | None:
     """A line editor, or None unless both the input and an output are terminals."""
     if not (sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty())):
         return None
     from .line_editor import LineEditor
 
-    return LineEditor(commands)
+    return LineEditor(commands, folder)
 
 
 class Piped:
     interactive = False
 
     def __init__(self) -> None:
+        self.pasted: set[str] = set()
         self._next: asyncio.Future[bytes] | None = None
 
     async def message(self) -> str | None:
@@ -48,6 +55,9 @@ class Piped:
         return await self.message()
 
     def recall(self, messages: Iterable[str]) -> None:
+        pass
+
+    def offer_again(self, message: str) -> None:
         pass
 
 

@@ -5,9 +5,11 @@ import logging
 import os
 import re
 import sys
+import termios
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from io import TextIOWrapper
-from typing import Literal, TextIO
+from typing import Literal, NamedTuple, TextIO
 from unicodedata import combining, east_asian_width
 
 import msgspec
@@ -22,9 +24,9 @@ from greenroom import (
     SessionQuarantined,
 )
 
-Style = Literal["plain", "bold", "dim", "red", "yellow", "cyan"]
+Style = Literal["plain", "bold", "dim", "red", "green", "yellow", "cyan"]
 
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "yellow": 33, "cyan": 36}
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # Controls but tab and LF; the marks that reorder text; lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile(r"\s*[\t\n\r\u2028\u2029]\s*")
@@ -36,6 +38,80 @@ _HINTS: dict[type[Exception], str] = {
     SessionExists: "choose another --id",
     SessionQuarantined: "run `greenroom sessions unquarantine`",
 }
+
+
+class Row(NamedTuple):
+    """A line that has been made safe and then styled."""
+
+    text: str
+    width: int
+
+    def height(self, columns: int) -> int:
+        return max(1, -(-self.width // columns))
+
+
+class _Draft:
+    """The rows at the foot of standard output that the next output takes the place of."""
+
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+        self._echoed = False
+
+    def replace(self, printed: Sequence[Row], rows: Sequence[Row]) -> None:
+        columns, lines = size()
+        # A terminal that was made narrower has wrapped the rows anew.
+        height = sum(row.height(columns) for row in self._rows)
+        room, self._rows = lines // 2, []
+        for row in reversed(rows):
+            if (room := room - row.height(columns)) < 0:
+                break
+            self._rows.insert(0, row)
+        self._set_echo()
+        text = "".join(f"{row.text}\n" for row in (*printed, *self._rows))
+        # Erasing from the screen's corner would have some terminals save it as scrollback.
+        sys.stdout.write("\r" + "\x1b[A\x1b[2K" * height + text)
+        sys.stdout.flush()
+
+    def above(self, stream: TextIO, text: str) -> None:
+        """Write `text`, and keep the draft below it."""
+        if rows := self._rows:
+            self.replace([], [])
+        stream.write(text)
+        stream.flush()
+        if rows:
+            self.replace([], rows)
+
+    def _set_echo(self) -> None:
+        """Keys that are typed ahead must not move the cursor from under the draft."""
+        with suppress(termios.error, OSError):
+            mode = termios.tcgetattr(sys.stdout)
+            if self._rows and mode[3] & termios.ECHO:
+                self._echoed, mode[3] = True, mode[3] & ~termios.ECHO
+            elif self._echoed and not self._rows:
+                self._echoed, mode[3] = False, mode[3] | termios.ECHO
+            else:
+                return
+            if os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp():  # or the job would be stopped
+                termios.tcsetattr(sys.stdout, termios.TCSANOW, mode)
+
+
+_draft = _Draft()
+
+
+def draw(printed: Sequence[Row], draft: Sequence[Row]) -> None:
+    """Erase the last draft, print rows for good, and then as much of a new draft's end as fits."""
+    _draft.replace(printed, draft)
+
+
+def size() -> os.terminal_size:
+    with suppress(OSError):
+        if all(found := os.get_terminal_size(sys.stdout.fileno())):
+            return found
+    return os.terminal_size((80, 24))
+
+
+def is_styled(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def safe(text: str) -> str:
@@ -56,10 +132,9 @@ def as_json(value: object, *, ascii_only: bool = False) -> str:
 
 def write(stream: TextIO, text: str, style: Style = "plain") -> None:
     text = safe(text)
-    if style != "plain" and stream.isatty() and _wants_colour():
+    if style != "plain" and is_styled(stream):
         text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
-    stream.write(text)
-    stream.flush()
+    _draft.above(stream, text)
 
 
 def out(text: str = "", style: Style = "plain") -> None:
@@ -127,10 +202,6 @@ class _StderrHandler(logging.Handler):
             note(self.format(record), "yellow" if record.levelno >= logging.WARNING else "plain")
         except OSError:
             self.handleError(record)
-
-
-def _wants_colour() -> bool:
-    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def _width(text: str) -> int:

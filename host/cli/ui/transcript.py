@@ -1,14 +1,18 @@
 """Shows a conversation: stored messages, and a turn's events as they come."""
 
 import sys
-from typing import TextIO
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TextIO
 
-from greenroom import Event, Message, TurnResult
+from greenroom import Event, Message, TurnResult, Wait
 from greenroom.actors import events as ev
 from greenroom.actors.values.messages import INTERIM
 
 from . import display
-from .terminal import Style, as_json, one_line, write
+from .terminal import Style, as_json, is_styled, one_line, write
+
+if TYPE_CHECKING:
+    from .markdown import MarkdownStream
 
 _PREVIEW = 160
 
@@ -17,16 +21,30 @@ class Transcript:
     """The model's answers go to `answers`, unless that is None, and all else to `notices`.
 
     Without `streaming`, an answer is written once it is stored. A pipe then never gets the text
-    of an attempt that is retried.
+    of an attempt that is retried. With `markdown`, answers are rendered on standard output.
     """
 
-    def __init__(self, answers: TextIO | None, notices: TextIO, *, streaming: bool = True) -> None:
+    def __init__(
+        self,
+        answers: TextIO | None,
+        notices: TextIO,
+        *,
+        streaming: bool = True,
+        markdown: bool = False,
+    ) -> None:
         self._answers = answers
         self._notices = notices
         self._streaming = streaming
         self._open: tuple[TextIO, Style] | None = None  # the line that is not yet ended
         self._held = ""  # a CR, until the next piece shows whether it ends a line
         self._drafted = False
+        self._renders = markdown
+        self._rendering: MarkdownStream | None = None
+        self._waits: set[tuple[str, str, str | None]] = set()
+
+    @classmethod
+    def for_chat(cls) -> "Transcript":
+        return cls(sys.stdout, sys.stdout, markdown=is_styled(sys.stdout))
 
     @classmethod
     def for_terminal(cls) -> "Transcript":
@@ -40,7 +58,24 @@ class Transcript:
         self.end_line()
         write(self._notices, f"{text}\n", style)
 
+    def waiting(self, waits: Iterable[Wait]) -> None:
+        """Say which of the turn's waits for a model or a quota are new, or have a new error."""
+        known, self._waits = self._waits, set()
+        for wait in waits:
+            if wait.kind not in ("model", "quota", "reply"):
+                continue
+            key = wait.kind, wait.name, wait.error
+            if key not in known and key not in self._waits:
+                held = "the turn is held, " * bool(wait.kind == "model" and wait.error)
+                if not self._rendering:  # the answer may go on, in the midst of a block
+                    self.end_line()
+                write(self._notices, f"({held}waiting for {display.wait(wait)})\n", "yellow")
+            self._waits.add(key)
+
     def end_line(self) -> None:
+        if rendering := self._rendering:
+            self._rendering = None
+            rendering.close()
         if self._open:
             write(self._open[0], "\n")
         self._open, self._held = None, ""
@@ -54,8 +89,9 @@ class Transcript:
             self._calls(message)
         else:
             images = f" [{display.count(len(message.images), 'image')}]" * bool(message.images)
+            documents = "".join(f" [{one_line(d.name) or 'a document'}]" for d in message.documents)
             speaker = "" if message.role == "user" else message.role
-            self.notice(f"{speaker}> {message.text}{images}", "bold")
+            self.notice(f"{speaker}> {message.text}{images}{documents}", "bold")
 
     def event(self, event: Event, *, with_input: bool = False) -> None:
         if not event.built_in:
@@ -85,11 +121,10 @@ class Transcript:
                 self.notice(f"  {one_line(data.text, _PREVIEW)}")
             case ev.ToolFinished.topic:
                 self._outcome(data.name, data.outcome, data.preview)
-            case ev.TurnPaused.topic if data.error:
-                why = one_line(f"{data.name} is available: {data.error}")
-                self.notice(f"(the turn is held until {why})", "yellow")
-            case ev.TurnPaused.topic if data.waits_for == "quota":
-                self.notice("(waiting for room in the tenant's quota)", "yellow")
+            case ev.TurnPaused.topic if data.error or data.waits_for == "quota":
+                self.waiting(
+                    [Wait(data.waits_for or "model", data.name, None, event.at, data.error)]
+                )
             case ev.SessionUpdated.topic if data.agent:
                 self.notice(f"(handed to the agent {one_line(data.agent)})")
             case ev.TurnResumed.topic if not data.admitted:
@@ -100,7 +135,14 @@ class Transcript:
                 self._turn_result(data)
 
     def _answer(self, text: str) -> None:
-        if self._answers:
+        if self._renders and text:
+            if self._rendering is None:
+                from .markdown import MarkdownStream
+
+                self.end_line()
+                self._rendering = MarkdownStream()
+            self._rendering.feed(text)
+        elif self._answers:
             self._piece(self._answers, text, "plain")
 
     def _piece(self, stream: TextIO, text: str, style: Style) -> None:

@@ -21,7 +21,7 @@ def test_the_advised_command_approves_the_call_and_carries_the_turn_on(cli, refu
     (folder / "my work").mkdir()
     flags = ["--model", "offline", "--store", "my store", "--workspace", "my work"]
     left = cli("run", *flags, write("a.txt", "one\ntwo"), code=3)
-    assert "| one\n    | two" in left.err and not (folder / "my work/a.txt").exists()
+    assert "+one\n  +two" in left.err and not (folder / "my work/a.txt").exists()
     ended = cli(*advised(left, "approve"))
     assert (folder / "my work/a.txt").read_text() == "one\ntwo"
     assert ended.out.startswith("write_file: ") and "* write_file" not in ended.err

@@ -1,0 +1,110 @@
+"""Lets this user's other commands work through the process that holds the store."""
+
+import asyncio
+import json
+import os
+import socket
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+import msgspec
+
+from greenroom import GreenroomError, Plugin, Runtime, RuntimeStopped
+from greenroom.bus import Log
+from greenroom.client import Call, Stream, wire
+
+from ..config.settings import Settings
+from ..exits import race
+from . import channel, profile
+from .channel import Channel
+
+log = Log("greenroom.cli")
+
+
+class Holder(Plugin):
+    """A plugin starts and stops while the store is locked, so the socket is never another's.
+
+    Stopping waits for no guest. Their turns drain with the runtime's, and resume in the next.
+    """
+
+    name = "greenroom.cli"
+
+    def __init__(self, settings: Settings) -> None:
+        self.profile = profile.of(settings)
+        self.path = channel.socket_path(settings)
+        self._runtime: Runtime
+        self._server: asyncio.Server | None = None
+        self._visits: set[asyncio.Task[None]] = set()
+
+    async def start(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        try:
+            self._server = await asyncio.start_unix_server(
+                self._accept, sock=_bound(self.path), backlog=1024
+            )
+        except OSError as error:  # some disks hold no sockets
+            log.info("other commands cannot share this store", problem=error.strerror)
+
+    async def stop(self) -> None:
+        if self._server:
+            self._server.close()
+            self.path.unlink(missing_ok=True)
+        for visit in self._visits:
+            visit.cancel()
+        await asyncio.gather(*self._visits, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        guest = Channel(reader, writer)
+        if not (self._runtime.ready and guest.is_own_user(self.path)):
+            return guest.close()
+        self._visits.add(visit := asyncio.create_task(self._serve(guest)))
+        visit.add_done_callback(self._visits.discard)
+        return visit.add_done_callback(lambda _: guest.close())
+
+    async def _serve(self, guest: Channel) -> None:
+        """The guest hangs up, once it has all of the reply or no longer wants it."""
+        greeting = channel.Greeting(os.getpid(), self.profile)
+        with suppress(ConnectionError):
+            await guest.send(channel.GREETING, json.dumps(msgspec.to_builtins(greeting)).encode())
+            _, request = await guest.receive()
+            await race(self._answer(guest, request), guest.closed())
+
+    async def _answer(self, guest: Channel, data: bytes) -> None:
+        try:
+            await self._run(guest, data)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            if not isinstance(error, GreenroomError):
+                error = GreenroomError(f"{type(error).__name__}: {error}")
+            await guest.send(channel.FAILURE, msgspec.json.encode(wire.Failure.of(error)))
+        await asyncio.Future()
+
+    async def _run(self, guest: Channel, data: bytes) -> None:
+        request, key = channel.read_request(data)
+        if isinstance(request, Call):
+            value = await channel.run(request, key, self._runtime)
+            return await guest.send(channel.VALUE, channel.write_value(value))
+        assert isinstance(request, Stream)
+        async with aclosing(request.run(self._runtime)) as batches:
+            async for batch in batches:
+                for item in batch:
+                    await guest.send(channel.VALUE, channel.write_value(item))
+        if not self._runtime.ready:  # the stop may have cut the stream short
+            raise RuntimeStopped("the process that holds the store is stopping")
+        return await guest.send(channel.END)
+
+
+def _bound(path: Path) -> socket.socket:
+    """Nobody can connect before it listens, and by then only its owner may."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # a holder that was killed has left it
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with channel.address(path) as address:
+            listener.bind(address)
+        path.chmod(0o600)
+    except OSError:
+        listener.close()
+        raise
+    return listener
