@@ -163,12 +163,13 @@ class Chat:
         try:
             attached = self.attachments(text)
             follower = await self._begin(text)
-            turn = await follower.session.send(
+            sending = follower.session.send(
                 text,
                 images=self.images + attached.images,
                 documents=attached.documents,
                 options=self.choices.turn_options(),
             )
+            turn = await follower.sent(sending)
         except GreenroomError:
             self._keys.offer_again(line)
             raise

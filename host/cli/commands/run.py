@@ -89,12 +89,14 @@ async def run(
         ahead = (await turn_setup.wake(host, settings, found, choices))[0] if found else None
         session = found or await turn_setup.create(host, settings, choices, text)
         options = choices.turn_options()
+        transcript = Transcript.for_scripts(settings.json)
+        follower = Follower(host, settings, session, transcript, keyboard.at_terminal())
         try:
             if cron is not None:
                 zone = "UTC" if zone is None else zone
                 made = await session.schedule(text, cron=cron, zone=zone, key=key, options=options)
                 return await _report_timer(settings, session, made)
-            turn = await session.send(
+            sending = session.send(
                 text,
                 key=key,
                 at=at,
@@ -103,6 +105,7 @@ async def run(
                 when_busy=when_busy,
                 options=options,
             )
+            turn = await follower.sent(sending)
         except GreenroomError:
             if not (found or (await session.info()).turn_count):
                 await host.sessions.delete(session.id)
@@ -110,12 +113,10 @@ async def run(
         for timer in () if at is None else await session.timers():
             if timer.turn_id == turn.id:  # or else it has already started
                 return await _report_timer(settings, session, timer)
-        transcript = Transcript.for_scripts(settings.json)
         if said := agents_md.read(settings)[1]:
             transcript.notice(said)
         if ahead and ahead.id != turn.id and when_busy == "queue":
             transcript.notice("(queued behind a turn that is not yet finished)")
-        follower = Follower(host, settings, session, transcript, keyboard.at_terminal())
         return await report(host, settings, session, turn, await follower.follow(turn))
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import signal
+from collections.abc import Awaitable
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 
 from greenroom import (
     Approval,
     ApprovalNotFound,
+    GreenroomError,
     Message,
     Question,
     QuestionNotFound,
@@ -69,12 +71,20 @@ class Follower:
         """Whether the last `follow` left the session's turn unfinished."""
         return self._left is not None
 
+    async def sent(self, sending: Awaitable[Turn]) -> Turn:
+        """Await a `send`. Its turn may start meanwhile, so a Ctrl-C is kept for `follow`."""
+        try:
+            with on_signal(signal.SIGINT, self._interrupted.set):
+                return await sending
+        except GreenroomError:
+            self._interrupted.clear()
+            raise
+
     async def follow(
         self, turn: Turn, *, after: int = 0, with_input: bool = False
     ) -> TurnResult | None:
         """Show a turn's events past `after`. Returns its result, or None if it is left waiting."""
         self.unanswered, self._left, self._announced = False, None, set()
-        self._interrupted.clear()
         try:
             with on_signal(signal.SIGINT, self._interrupted.set):
                 return await race(
@@ -83,6 +93,7 @@ class Follower:
                     self._until_blocked(turn),
                 )
         finally:
+            self._interrupted.clear()
             self._transcript.end_line()
 
     async def next_turn(self, *, wait: bool) -> Turn | None:

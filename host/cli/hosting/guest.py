@@ -73,6 +73,7 @@ class _Link:
         self._profile, self._path = holder.profile, holder.path
         self._taking: asyncio.Task[bool] | None = None
         self._has_met_a_holder = False
+        self._last_pid: int | None = None
         self._has_complained = False
 
     async def call(
@@ -157,10 +158,14 @@ class _Link:
 
     def _require_same(self, theirs: Greeting) -> None:
         if found := profile.differences(self._settings, self._profile, theirs.profile, self.models):
+            kept = ". Messages that were sent are stored" * (
+                self._last_pid not in (None, theirs.pid)
+            )
             raise CommandError(
                 f"process {theirs.pid} holds the store, and differs in {', '.join(found)}; "
-                "give both the same, stop it, or use another --store"
+                f"give both the same, stop it, or use another --store{kept}"
             )
+        self._last_pid = theirs.pid
 
     async def _take_store(self) -> bool:
         """All callers share one attempt, which none of them can cancel."""

@@ -74,7 +74,8 @@ def running(settings: Settings, *, incognito: bool = False) -> Opening:
     if store == ":memory:":
         return Runtime(store, **parts)
     holder = Holder(settings)
-    runtime = Runtime(store, **parts | {"plugins": [holder, *parts["plugins"]]})
+    shared: dict[str, Any] = {**parts, "plugins": [holder, *parts["plugins"]]}
+    runtime = Runtime(store, **shared)
     if incognito:
         return _unless_locked(runtime, partial(_apart, parts, runtime.store_path))
     return _unless_locked(runtime, partial(visiting, settings, runtime, holder))

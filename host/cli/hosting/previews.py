@@ -17,7 +17,7 @@ from ..ui.display import Change
 if TYPE_CHECKING:
     from greenroom.plugins.tools.workspace import Workspace
 
-TOOLS = {
+TOOLS: dict[str, dict[str, type]] = {
     "write_file": {"path": str, "content": str},
     "edit_file": {"path": str, "old_text": str, "new_text": str, "replace_all": bool},
 }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import sys
 from collections.abc import Collection
 from hashlib import sha256
@@ -110,7 +111,10 @@ def _allowances(settings: Settings) -> list[str]:
 
 
 def _contents(file: str) -> str:
-    return Path(file).expanduser().read_bytes().decode(errors="backslashreplace")
+    """A pipe cannot be read again, so it counts as unlike any other."""
+    if not (path := Path(os.path.expanduser(file))).is_file():
+        return secrets.token_hex()
+    return path.read_bytes().decode(errors="backslashreplace")
 
 
 def _prefix(provider: str) -> str:

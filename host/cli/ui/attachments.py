@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from greenroom import Document, Image, InvalidArgument, Limits
 
-_MENTION = r"""(?<![^\s(\[“‘"'])@(?:"([^"\n]+)"|'([^'\n]+)'|“([^”\n]+)”|((?:\\ |\S)+))"""
+_MENTION = r"""(?<![^\s(\[“‘])@(?:"([^"\n]+)"|'([^'\n]+)'|“([^“”\n]+)”|((?:\\ |\S)+))"""
 
 _CODE = re.compile(
     r"""^[ \t]*(?P<fence>`{3,}|~{3,})[^`\n]*$(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)
@@ -75,6 +75,8 @@ def named_in(text: str, folder: Path, pasted: Iterable[str] = ()) -> Attachments
 
 
 def _names(text: str, folder: Path, pasted: Iterable[str]) -> Iterator[str]:
+    if "@" not in text:
+        return
     for piece in sorted(pasted, key=len, reverse=True):
         text = text.replace(piece, "\n")
     for mention in re.finditer(_MENTION, _CODE.sub("`", text).replace("\0", " ")):
@@ -88,7 +90,7 @@ def _file_meant(word: str, folder: Path) -> str | None:
     """The longest start of `word` that exists. Failing that, a name that is plainly a file's."""
     ends = [found.start() for found in _AFTER_A_NAME.finditer(word)]
     # A dot within a word starts a suffix: @notes.old does not mean the file notes.
-    cuts = [end for end in ends if end and not re.match(r"\.\w", word[end:])]
+    cuts = [end for end in ends if end and not re.match(r"\.+[\w/]", word[end:])]
     names = [word, *(word[:end] for end in reversed(cuts))]
     for name in names:
         if name.strip("./") and os.path.lexists(folder / os.path.expanduser(name)):

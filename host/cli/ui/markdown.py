@@ -29,6 +29,7 @@ _PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
 _PARSER.enable(["strikethrough", "table"]).disable(["image", "reference"])
 _THEME = Theme({"markdown.code": "cyan", "markdown.block_quote": "none"})
 _LISTS = ("bullet_list_open", "ordered_list_open")
+_CELL_END = re.compile(r"(?<!\\)\|")
 _FRAME_SECONDS = 0.05
 _LONGEST_BLOCK = 100_000  # characters; a longer one is shown as it was written
 _DEEPEST_BLOCK = 12
@@ -113,18 +114,25 @@ def _split(source: str, tall: int) -> tuple[str, str, bool]:
 
 def _lines(console: Console, tokens: list[Token], source: str) -> list[list[Segment]]:
     first = tokens[0]
-    columns = sum(token.type == "th_open" for token in tokens)
-    depth = max(token.level for token in tokens)
     if first.type in ("fence", "code_block") and len(source) <= _LONGEST_BLOCK:
         # The terminal wraps long lines of code itself, so they can be copied whole.
-        code = _syntax(first.content, first.info).highlight(first.content)
-        return [*Segment.split_lines(code.render(console))]
-    room = console.width - 2 * depth - _NARROWEST_COLUMN * max(columns, 1)
-    if len(source) > _LONGEST_BLOCK or depth > _DEEPEST_BLOCK or room < 0:  # Rich would cut it
+        syntax = _syntax(first.content, first.info)
+        syntax.tab_size = 0  # and their tabs are kept
+        return [*Segment.split_lines(syntax.highlight(first.content).render(console))]
+    if len(source) > _LONGEST_BLOCK or _would_lose_text(tokens, source, console.width):
         return [[Segment(line)] for line in source.rstrip().split("\n")]
     lines = console.render_lines(_Block(tokens), pad=False)
     filled = [number for number, line in enumerate(lines) if any(s.text.strip() for s in line)]
     return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _would_lose_text(tokens: list[Token], source: str, width: int) -> bool:
+    """For want of room, or since a table's row has more cells than its heading."""
+    depth = max(token.level for token in tokens)
+    columns = sum(token.type == "th_open" for token in tokens)
+    cells = max(len(_CELL_END.split(line.strip("| \t>"))) for line in source.split("\n"))
+    room = width - 2 * depth - _NARROWEST_COLUMN * max(columns, 1)
+    return depth > _DEEPEST_BLOCK or room < 0 or cells > columns > 0
 
 
 def _row(line: list[Segment]) -> Row:

@@ -152,7 +152,7 @@ class Ended(NamedTuple):
 
 
 class Process:
-    """Standard output and standard error are read as one stream."""
+    """Standard output and standard error are read as one stream. `terminal` may be its size."""
 
     def __init__(self, arguments, terminal, patience=30):
         self._patience = patience
@@ -160,7 +160,7 @@ class Process:
         if terminal:
             self._from, theirs = pty.openpty()
             self._to, given = os.dup(self._from), os.dup(theirs)
-            fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 200, 0, 0))
+            self.resize(*((40, 200) if terminal is True else terminal))
             command = [sys.executable, "-ISc", _ADOPT, *command]
         else:
             (self._from, theirs), (given, self._to) = os.pipe(), os.pipe()
@@ -188,6 +188,13 @@ class Process:
         while (found := self.raw.find(wanted, self._at)) < 0:
             assert self._read(deadline), f"no {wanted!r} in:\n{self.text}"
         self._at = found + len(wanted)
+
+    def resize(self, lines, columns):
+        fcntl.ioctl(self._from, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
+
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._from)[3] & termios.ECHO)
 
     def type(self, keys):
         os.write(self._to, keys.encode())

@@ -14,9 +14,7 @@ from tests.fake_openai import Hold
 from tests.host.cli.driving import COMMAND, write
 
 
-def test_readers_work_beside_a_writer_and_an_editor_is_pointed_to_url(
-    start, cli, refused, server
-):
+def test_readers_work_beside_a_writer_and_an_editor_is_pointed_to_url(start, cli, refused, server):
     tail = start("tail", "turn.*", "--json")
     tail.expect("Waiting")
     server.script(["so far", hold := Hold()])
@@ -64,7 +62,15 @@ def test_a_short_command_loads_no_heavy_library(offline):
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     heavy = {"aiohttp", "prompt_toolkit", "uvicorn", "litestar", "mcp", "ray", "asyncpg", "yaml"}
+    heavy |= {"rich", "markdown_it", "prometheus_client"}
     assert "You said: hi" in ended.stdout and heavy.isdisjoint(ended.stderr.split())
+
+
+@pytest.mark.slow
+def test_windows_is_refused_in_a_line():
+    program = "import greenroom, sys; sys.platform = 'win32'; import greenroom.cli"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "greenroom: Windows is not supported; use WSL\n")
 
 
 def test_run_asks_and_delete_confirms_at_a_terminal(start, cli, offline, folder):
