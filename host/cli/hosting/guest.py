@@ -109,8 +109,8 @@ class _Link:
             patience = _PATIENCE_SECONDS if self._has_met_a_holder else _NO_SOCKET_SECONDS
             if time.monotonic() - began > patience:
                 raise StoreLocked(
-                    "another process is writing the store, and is no `chat`, `run` or `serve` "
-                    "to work through; stop it, or use another store"
+                    "another process is writing the store, and takes no commands; "
+                    "stop it, or use another store"
                 )
             await asyncio.sleep(_PAUSE_SECONDS)
         return None

@@ -25,13 +25,13 @@ from . import terminal
 from .terminal import Row
 
 # Rich would drop HTML such as List<T>, an image's address and the definition of a link.
-_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
-_PARSER.enable(["strikethrough", "table"]).disable(["image", "reference"])
+_BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["reference", "inline"])
+_INLINE = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("image")
 _THEME = Theme({"markdown.code": "cyan", "markdown.block_quote": "none"})
 _LISTS = ("bullet_list_open", "ordered_list_open")
 _CELL_END = re.compile(r"(?<!\\)\|")
 _FRAME_SECONDS = 0.05
-_LONGEST_BLOCK = 100_000  # characters; a longer one is shown as it was written
+_LONGEST_BLOCK = 30_000  # characters; a longer one is slow to render, and is shown as written
 _DEEPEST_BLOCK = 12
 _NARROWEST_COLUMN = 8
 
@@ -83,13 +83,10 @@ class MarkdownStream:
 
 def _blocks(source: str) -> list[list[Token]]:
     blocks: list[list[Token]] = []
-    for token in _PARSER.parse(source):
+    for token in _BLOCKS.parse(source):
         if token.level == 0 and token.nesting >= 0:
             blocks.append([])
         blocks[-1].append(token)
-        for child in token.children or ():
-            if child.type == "softbreak":  # models mean their line breaks
-                child.type = "hardbreak"
     return blocks
 
 
@@ -181,4 +178,10 @@ class _Block(markdown.Markdown):
 
     def __init__(self, tokens: list[Token]) -> None:
         super().__init__("", hyperlinks=False)  # a link's address is shown, and not hidden
+        for token in tokens:
+            if token.type == "inline":
+                token.children = _INLINE.parseInline(token.content)[0].children
+                for child in token.children or ():
+                    if child.type == "softbreak":  # models mean their line breaks
+                        child.type = "hardbreak"
         self.parsed = tokens

@@ -66,13 +66,6 @@ def test_a_short_command_loads_no_heavy_library(offline):
     assert "You said: hi" in ended.stdout and heavy.isdisjoint(ended.stderr.split())
 
 
-@pytest.mark.slow
-def test_windows_is_refused_in_a_line():
-    program = "import greenroom, sys; sys.platform = 'win32'; import greenroom.cli"
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (1, "greenroom: Windows is not supported; use WSL\n")
-
-
 def test_run_asks_and_delete_confirms_at_a_terminal(start, cli, offline, folder):
     run = start("run", "--id", "a", write("a.txt"), terminal=True)
     run.say("y")

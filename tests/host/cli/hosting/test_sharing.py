@@ -112,7 +112,7 @@ async def test_another_user_is_neither_served_nor_trusted(monkeypatch):
 async def test_a_writer_that_takes_no_guests_is_said_to_be_one(monkeypatch):
     monkeypatch.setattr(guest, "_NO_SOCKET_SECONDS", 0)
     async with Runtime(".greenroom"):
-        with pytest.raises(guest.StoreLocked, match="is no `chat`"):
+        with pytest.raises(guest.StoreLocked, match="takes no commands"):
             await hosts.running(Settings()).__aenter__()
 
 
