@@ -171,8 +171,9 @@ class Follower:
             await asyncio.sleep(pause)
             status = await self.session.status()
             # A free slot is mostly a moment away, and is then not worth a line.
+            is_late = pause > _QUIET_POLL_SECONDS
             waits = status.waiting_for
-            self._transcript.waiting(w for w in waits if w.error or pause > _QUIET_POLL_SECONDS)
+            self._transcript.waiting(w for w in waits if w.kind != "model" or w.error or is_late)
             if status.turn_id != turn.id and status.state == "awaiting_approval":
                 for request in (await self._requests())[:1]:  # of a turn ahead of ours
                     await self._ask(request)
