@@ -14,9 +14,7 @@ from tests.fake_openai import Hold
 from tests.host.cli.driving import COMMAND, write
 
 
-def test_readers_work_beside_a_writer_and_a_second_writer_is_pointed_to_url(
-    start, cli, refused, server
-):
+def test_readers_work_beside_a_writer_and_an_editor_is_pointed_to_url(start, cli, refused, server):
     tail = start("tail", "turn.*", "--json")
     tail.expect("Waiting")
     server.script(["so far", hold := Hold()])
@@ -27,7 +25,7 @@ def test_readers_work_beside_a_writer_and_a_second_writer_is_pointed_to_url(
     for command in ("list", "show live", "search marmalade", "export live"):
         assert "marmalade" in cli("sessions", *command.split()).out
     assert "no damage" in cli("check").out
-    for command in ("run hi", "sessions delete live", "repair"):
+    for command in ("sessions delete live", "repair"):
         assert "--url" in (line := refused(*command.split())) and "connect" in line
 
     run.popen.send_signal(signal.SIGINT)
@@ -64,6 +62,7 @@ def test_a_short_command_loads_no_heavy_library(offline):
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     heavy = {"aiohttp", "prompt_toolkit", "uvicorn", "litestar", "mcp", "ray", "asyncpg", "yaml"}
+    heavy |= {"rich", "markdown_it", "prometheus_client"}
     assert "You said: hi" in ended.stdout and heavy.isdisjoint(ended.stderr.split())
 
 
