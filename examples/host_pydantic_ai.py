@@ -13,7 +13,7 @@ pydantic_ai.BANNER_ENABLED = False  # and with it the check for a new version
 
 
 def model(messages, info):
-    """Stands in for a real model, such as "openai:gpt-5"."""
+    """Stands in for a real model, such as "openai:gpt-6.1-sol"."""
     last = messages[-1].parts[-1]
     if isinstance(last, ToolReturnPart):
         return ModelResponse([TextPart(f"Done: {last.content}")])

@@ -1,48 +1,98 @@
-"""The README's commands work as they are written. `.ci/run` itself runs `make test`."""
+"""The README and the docs work as they are written. `.ci/run` itself runs `make test`."""
 
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from greenroom import connect
 from tests.fake_openai import Fail, FakeOpenAI
+from tests.manual import ROOT, blocks, follow
 
-ROOT = Path(__file__).parents[1]
-README = (ROOT / "README.md").read_text()
+README = ROOT / "README.md"
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PAGES = sorted(ROOT.glob("docs/*.md"))
 COMMANDS = [
     shlex.split(line, comments=True)
-    for block in re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
-    for line in block.splitlines()
+    for block in blocks(README)
+    if block.language == "sh"
+    for line in block.code.splitlines()
 ]
-PAGES_WITH_A_PROGRAM = (
-    "guardrails load loops plugins retention tenants tool-actors tools tracing workflows"
+OPEN_WITH_NO_EXAMPLE = {
+    "benchmarks": "its commands take minutes, and their figures vary",
+    "comparison": "it is about other products",
+    "postgres": "it needs a database",
+    "scaling": "it needs a cluster",
+    "testing": "its commands run these tests",
+}
+TESTED_ELSEWHERE = {
+    "test-kit": "tests/host/testing/test_page.py, since its counts vary",
+    "tutorial": "below, in one shell",
+}
+QUICK_IMPORT = re.compile(
+    r"asyncio|dataclasses|datetime|msgspec|pathlib|re"
+    r"|greenroom(\.actors|\.testing|\.plugins\.tools)?"
 )
 
 
-def test_the_python_prints_what_the_readme_shows(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```\s*```text\n(.*?)```", README, re.DOTALL)
-    assert len(blocks) == README.count("```python") > 0
-    for code, shown in blocks:
-        assert (
-            subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == shown
-        )
+def is_quick(block):
+    """Whether it can run in this process: it loads nothing heavy, and starts no server."""
+    imports = re.findall(r"^(?:from|import) ([\w.]+)", block.code, re.MULTILINE)
+    return block.language == "python" and all(map(QUICK_IMPORT.fullmatch, imports))
 
 
-@pytest.mark.parametrize("page", PAGES_WITH_A_PROGRAM.split())
-def test_the_program_that_opens_a_page_prints_what_the_page_shows(tmp_path, page):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
-    code, shown = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", text, re.DOTALL).groups()
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == shown
+def examples():
+    """Each example of each page, after the files that come before it."""
+    for page in [README, *PAGES]:
+        files, count = [], 0
+        for block in [] if page.stem in TESTED_ELSEWHERE else blocks(page):
+            if block.is_example:
+                count += 1
+                marks = [] if is_quick(block) else [pytest.mark.slow]
+                yield pytest.param([*files], block, id=f"{page.stem}-{count}", marks=marks)
+            elif block.file_name:
+                files.append(block)
+
+
+@pytest.mark.parametrize(("files", "example"), list(examples()))
+def test_an_example_prints_what_its_page_shows(files, example, tmp_path, monkeypatch, capsys):
+    if is_quick(example):
+        monkeypatch.chdir(tmp_path)
+        exec(example.code, {"__name__": "__main__"})
+        example.check(capsys.readouterr().out)
+    else:
+        follow([*files, example], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem not in OPEN_WITH_NO_EXAMPLE], ids=lambda p: p.stem
+)
+def test_a_page_shows_an_example_and_its_output_before_any_table(page):
+    before_tables = page.read_text().partition("\n|")[0]
+    assert any(block.is_example and block.start < len(before_tables) for block in blocks(page))
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES if f"](docs/{page.name}) |" not in README.read_text()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_tutorial_goes_from_a_clone_to_a_server_that_survives_two_kills(tmp_path):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "greenroom"], check=True)
+    follow(blocks(TUTORIAL), tmp_path, timeout=580)
+    assert (tmp_path / "shop/bank.txt").read_text() == "A-17 450\nB-52 900\n"
 
 
 def test_every_link_in_the_readme_and_docs_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [README, *PAGES]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
@@ -81,7 +131,7 @@ def test_each_chat_command_reaches_its_provider(tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_make_run_sets_up_a_fresh_clone_and_serves_a_turn(tmp_path):
-    assert COMMANDS[:2] == [["make", "run"], ["make", "test"]]
+    assert ["make", "run"] in COMMANDS and ["make", "test"] in COMMANDS
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)
     with subprocess.Popen(
         ["make", "run", "ARGS=--port 0"],
