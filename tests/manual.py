@@ -47,8 +47,8 @@ class Block(NamedTuple):
         return f"{save}python {name} || echo failed\n" if self.is_example else save
 
     def check(self, printed):
-        if not re.fullmatch(".*".join(map(re.escape, self.shown.split("…"))), printed):
-            assert printed == self.shown, self.code
+        pattern = ".*".join(map(re.escape, self.shown.split("…")))
+        assert re.fullmatch(pattern, printed), f"{self.code}\nprints:\n{printed}\nnot:\n{self.shown}"
 
 
 def blocks(page):
