@@ -48,7 +48,9 @@ class Block(NamedTuple):
 
     def check(self, printed):
         pattern = ".*".join(map(re.escape, self.shown.split("…")))
-        assert re.fullmatch(pattern, printed), f"{self.code}\nprints:\n{printed}\nnot:\n{self.shown}"
+        assert re.fullmatch(pattern, printed), (
+            f"{self.code}\nprints:\n{printed}\nnot:\n{self.shown}"
+        )
 
 
 def blocks(page):

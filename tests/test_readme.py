@@ -23,17 +23,16 @@ COMMANDS = [
     if block.language == "sh"
     for line in block.code.splitlines()
 ]
-OPEN_WITH_NO_EXAMPLE = {
+EXCEPTIONS = {  # pages that need not have an example, and whose examples are not run one by one
     "benchmarks": "its commands take minutes, and their figures vary",
     "comparison": "it is about other products",
     "postgres": "it needs a database",
-    "scaling": "it needs a cluster",
+    "scaling": "it needs a database and Ray",
+    "test-kit": "its counts vary; tests/host/testing/test_page.py runs it",
     "testing": "its commands run these tests",
+    "tutorial": "its blocks share one shell, in a test of its own",
 }
-TESTED_ELSEWHERE = {
-    "test-kit": "tests/host/testing/test_page.py, since its counts vary",
-    "tutorial": "below, in one shell",
-}
+CHECKED = [page for page in PAGES if page.stem not in EXCEPTIONS]
 QUICK_IMPORT = re.compile(
     r"asyncio|dataclasses|datetime|msgspec|pathlib|re"
     r"|greenroom(\.actors|\.testing|\.plugins\.tools)?"
@@ -48,9 +47,9 @@ def is_quick(block):
 
 def examples():
     """Each example of each page, after the files that come before it."""
-    for page in [README, *PAGES]:
+    for page in [README, *CHECKED]:
         files, count = [], 0
-        for block in [] if page.stem in TESTED_ELSEWHERE else blocks(page):
+        for block in blocks(page):
             if block.is_example:
                 count += 1
                 marks = [] if is_quick(block) else [pytest.mark.slow]
@@ -69,9 +68,7 @@ def test_an_example_prints_what_its_page_shows(files, example, tmp_path, monkeyp
         follow([*files, example], tmp_path)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.stem not in OPEN_WITH_NO_EXAMPLE], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", CHECKED, ids=lambda page: page.stem)
 def test_a_page_shows_an_example_and_its_output_before_any_table(page):
     before_tables = page.read_text().partition("\n|")[0]
     assert any(block.is_example and block.start < len(before_tables) for block in blocks(page))
