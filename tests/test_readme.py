@@ -26,6 +26,7 @@ COMMANDS = [
 EXCEPTIONS = {  # pages that need not have an example, and whose examples are not run one by one
     "benchmarks": "its commands take minutes, and their figures vary",
     "comparison": "it is about other products",
+    "openai": "it needs a key",
     "postgres": "it needs a database",
     "scaling": "it needs a database and Ray",
     "test-kit": "its counts vary; tests/host/testing/test_page.py runs it",
