@@ -25,7 +25,10 @@ COMMANDS = [
 ]
 EXCEPTIONS = {  # pages that need not have an example, and whose examples are not run one by one
     "benchmarks": "its commands take minutes, and their figures vary",
+    "cli": "it opens with a question at a terminal",
     "comparison": "it is about other products",
+    "console-operations": "its program serves a browser, in a test of the console",
+    "http": "tests/host/server/test_api.py runs its session",
     "openai": "it needs a key",
     "postgres": "it needs a database",
     "scaling": "it needs a database and Ray",
