@@ -114,7 +114,7 @@ class SessionCalls(Protocol):
             at: When to queue the input: a time with a zone, or a delay.
 
         Raises:
-            KeyConflict: `key` was used with other text.
+            KeyConflict: `key` was used with other text or files.
             SessionBusy: A turn is running, and `when_busy` is `reject`.
             SessionClosed, SessionQuarantined, AgentNotFound: The session cannot run a turn.
         """

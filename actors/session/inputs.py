@@ -43,7 +43,8 @@ async def earlier(store: Store, state: SessionState, message: object) -> Event |
         return None
     first = await store.event_with_key(session_id := state.listing.id, key)
     if first and isinstance(message, Send) and not _is_repeat(message.input, first.data):
-        raise KeyConflict(f"session {session_id!r} has had the key {key!r} with other text")
+        what = "other text, files or times"
+        raise KeyConflict(f"session {session_id!r} has had the key {key!r} with {what}")
     return first
 
 
