@@ -7,6 +7,7 @@ being passed over is still asked last, before a request is given up.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from math import inf
 
 from greenroom.bus import Log
 
@@ -28,6 +29,10 @@ Ask = Callable[[Model, bool], Awaitable[ModelReply]]
 
 _PASSED_OVER_SECONDS, _LONGEST_PASSED_OVER = 10.0, 600.0
 _FAILURES_IN_A_ROW = 3
+
+
+class PartlyUnavailable(ModelUnavailable):
+    """Some models are away, and the rest failed this request. They may well answer another."""
 
 
 class _Choice:
@@ -116,13 +121,15 @@ class Fallback(Model):
                 errors.append(error)
                 if left:
                     log.warning("model failed, so the next is asked", model=choice.model.name)
-        raise _combined(errors)
+        raise _combined(errors, self.capacity.outage_seconds if self.capacity else inf)
 
 
-def _combined(errors: Sequence[ModelError]) -> ModelError:
+def _combined(errors: Sequence[ModelError], longest_wait: float) -> ModelError:
     """One error of the kind that leaves a way on: a later request, or else a shorter one."""
     text = "no model answered: " + "; ".join(map(str, errors))
-    if waits := [error.retry_after for error in errors if isinstance(error, ModelUnavailable)]:
-        return ModelUnavailable(text, min(waits))
+    waits = [error.retry_after for error in errors if isinstance(error, ModelUnavailable)]
+    if waits and min(waits) <= longest_wait:
+        kind = ModelUnavailable if len(waits) == len(errors) else PartlyUnavailable
+        return kind(text, min(waits))
     overflowed = any(isinstance(error, ContextOverflow) for error in errors)
     return ContextOverflow(text) if overflowed else ModelError(text)

@@ -10,7 +10,7 @@ from greenroom.kernel import well_formed
 from greenroom.kernel.journal import short_hash
 
 from ..ports.capacity import Capacity, Slot, current
-from ..ports.fallback import Ask, Fallback
+from ..ports.fallback import Ask, Fallback, PartlyUnavailable
 from ..ports.model import Model, ModelError, ModelReply, ModelRequest, ModelUnavailable
 from ..values.errors import QuotaExceeded, TurnFailed
 from ..values.events import TurnPaused
@@ -120,7 +120,8 @@ class Requester:
             capacity.answered(slot)
             return reply
         except ModelUnavailable as error:
-            holds = capacity.failed(slot, str(error), error.retry_after)
+            wait_for_all = 0 if isinstance(error, PartlyUnavailable) else error.retry_after
+            holds = capacity.failed(slot, str(error), wait_for_all)
             if self._home and holds and self._seconds_held() < capacity.outage_seconds:
                 self._hold = model, error, slot
             raise

@@ -132,10 +132,11 @@ class StepJob(Job):
         repeats = turn.rounds.count(turn.rounds[-1]) if turn.rounds else 0
         if repeats > 1 and repeats >= (agent.max_repeats or inf):
             raise TurnFailed(f"the same tool calls gave the same results {repeats} times", "loop")
-        if agent.budget or turn.options.budget:
-            self._check_budgets()
+        self._check_budgets()
 
     def _check_budgets(self) -> None:
+        if not (self.agent.budget or self.options.budget):
+            return
         draft = self.draft(())  # of this step's earlier requests, which are not yet stored
         unstored = draft.usage + draft.other_usage
         for left in budgets_left(self.agent, self.state, self.turn, unstored):
@@ -173,8 +174,7 @@ class StepJob(Job):
     async def generate(
         self, model: Model, request: ModelRequest, *, stream: bool = True
     ) -> ModelReply:
-        if self.agent.budget or self.options.budget:
-            self._check_budgets()
+        self._check_budgets()
         if "before_model" in self.services.hooks.points:
             context = self.context(_key=self.new_key())
             verdict = await self.services.hooks.before_model(request, context)
@@ -205,6 +205,7 @@ class StepJob(Job):
         self, request: ModelRequest, stream: bool, model: Model, has_next: bool
     ) -> ModelReply:
         """Each model of a fallback has its own meter, and so its own name and price."""
+        self._check_budgets()
         meter = self._new_meter(model, request, stream)
         try:
             return await self._ask(model, request, meter, has_next)

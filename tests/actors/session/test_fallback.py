@@ -1,26 +1,30 @@
 """`Agent(model=[first, second])`, and what `status()` says of a slow request."""
 
 import asyncio
+import json
 from datetime import timedelta
 
 import pytest
 
 from greenroom import (
     Agent,
+    Budget,
     ContextOverflow,
     InvalidArgument,
     ModelError,
     Price,
     Quota,
     ToolCall,
+    TurnOptions,
     Usage,
+    tool,
 )
 from greenroom.actors import Capacity, ModelUnavailable
 from greenroom.actors.ports import capacity, fallback
 from greenroom.actors.session import requesting
 from greenroom.plugins.models import OpenAI
 from greenroom.testing import FunctionModel
-from tests.fake_openai import Drop, Fail, FakeOpenAI, Hold, Tokens
+from tests.fake_openai import Call, Drop, Fail, FakeOpenAI, Hold, Tokens
 from tests.scripting import Gate, Script, say, waiting
 
 
@@ -202,3 +206,51 @@ async def test_status_says_that_a_sub_agents_request_hangs(host):
     wait = await waiting(session, "reply")
     assert (wait.name, wait.error) == ("t:slow", None)
     gate.open()
+
+
+def refusing(word, answer):
+    return lambda body: Fail(400, "Bad request.") if word in json.dumps(body) else answer
+
+
+@pytest.mark.parametrize("second", [Fail(403), Fail(429, headers={"retry-after": "9000"})])
+async def test_no_turn_is_held_for_a_wait_that_outlasts_any_outage(host, servers, second):
+    servers[0].default, servers[1].default = Fail(429, headers={"retry-after": "9000"}), second
+    turn = await (await over_http(host, servers)).send("go")
+    assert "no model answered" in (await turn.result(5)).error
+
+
+async def test_a_turn_that_waits_for_one_model_keeps_no_other_from_the_second(host, servers):
+    servers[0].default = Fail(429, headers={"retry-after": "200"})
+    servers[1].default = refusing("forbidden", "second")
+    held = await over_http(host, servers)
+    await held.send("forbidden")
+    await waiting(held, "model")
+    turn = await (await host.runtime.sessions.create()).send("go")
+    assert (await turn.result(5)).text == "second"
+
+
+async def test_a_model_that_refused_the_question_does_not_answer_without_it(host, servers):
+    servers[0].default = refusing("forbidden", "first")
+    servers[1].script(Call("look"))
+    agent = Agent(name="tools", model=["a:m", "b:m"], tools=[tool(name="look")(lambda: "seen")])
+    await over_http(host, servers, agent)
+    session = await host.runtime.sessions.create(agent="tools")
+    assert (await say(session, "forbidden")).text == "second"
+    assert (await say(session)).text == "first"
+
+
+async def test_what_only_the_second_has_read_costs_no_compaction_when_the_first_is_back(
+    host, servers
+):
+    servers[0].default = refusing("forbidden", "first")
+    session = await over_http(host, servers)
+    await say(session, "forbidden", options=TurnOptions(model="b:m"))
+    assert (await say(session)).text == "first"
+    assert not (await session.info()).summary_message_id
+
+
+async def test_the_second_is_not_asked_once_the_first_has_spent_the_budget(host, servers):
+    servers[0].default = ["half an ans", Tokens(100, 0), Drop()]
+    session = await over_http(host, servers)
+    result = await say(session, options=TurnOptions(budget=Budget(tokens=50)))
+    assert result.error == "the token budget is spent" and not servers[1].requests
