@@ -29,7 +29,7 @@ _CHARACTERS_A_TOKEN = 3
 _SMALLEST_PIECE = 500
 _ALWAYS_SHORT_ENOUGH = 2000
 _LONGEST_RESULT = 40_000
-_MOST_LEFT_OUT = 8
+_MOST_GAPS = 16
 _LEFT_OUT = "(Part of the conversation is missing here, because the model refused to summarise it.)"
 _HARMLESS = "[user] Hello.\n\n[assistant] Hello."
 _INSTRUCTIONS = (
@@ -83,7 +83,8 @@ class _Summariser:
     """Reads a transcript in pieces, each with the summary so far.
 
     A piece that is refused, for its size or for what it says, is halved, and at the smallest size
-    left out. The pieces then grow again.
+    left out. The pieces then grow again. Each gap is wider than the last, up to a share of the
+    whole, which bounds the number of requests.
     """
 
     def __init__(self, step: Step) -> None:
@@ -93,7 +94,8 @@ class _Summariser:
 
     async def read(self, transcript: str) -> str:
         summary, size, accepted, left_out = "", self._largest, 0, 0
-        while transcript and left_out < _MOST_LEFT_OUT:
+        widest_gap = len(transcript) // _MOST_GAPS
+        while transcript:
             so_far = ends_of(summary, max(self._largest, _SMALLEST_PIECE))
             earlier = f"Summary of what came before:\n{so_far}\n\n" if summary else ""
             prompt, half = earlier + transcript[:size], min(size, len(transcript)) // 2
@@ -106,7 +108,8 @@ class _Summariser:
             elif half >= _SMALLEST_PIECE:
                 size, accepted = half, 0
             else:
-                transcript, left_out = transcript[size:], left_out + 1
+                gap = max(size, min(size << left_out, widest_gap))
+                transcript, left_out = transcript[gap:], left_out + 1
         return f"{summary}\n\n{_LEFT_OUT}".lstrip() if left_out else summary
 
     async def _try(self, text: str) -> str | None:

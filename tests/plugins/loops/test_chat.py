@@ -96,6 +96,22 @@ async def test_compaction_leaves_out_only_the_part_that_the_model_refuses(host, 
     assert len(read) < 40
 
 
+async def test_compaction_reads_on_to_the_end_however_often_it_is_refused(host):
+    read = []
+
+    def summarise(messages):
+        if "POISON" in (text := messages[-1].text):
+            raise ModelError("filtered")
+        read.append(text)
+        return "so far"
+
+    session = await host.session(small_model=FunctionModel(summarise))
+    await session.add_message("user", ("POISON " + "early " * 200) * 30)
+    await session.add_message("user", "late " * 10_000)
+    await session.compact()
+    assert "".join(read).count("late") > 9000
+
+
 async def test_compaction_shrinks_a_history_of_which_the_model_reads_nothing(host):
     def summarise(messages):
         if "no" in messages[-1].text:
