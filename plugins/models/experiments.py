@@ -22,6 +22,7 @@ from greenroom.actors import (
     ModelStream,
     ModelUnavailable,
     Part,
+    Sampling,
     Text,
     ToolSpec,
     Usage,
@@ -70,14 +71,26 @@ class Experiments:
 
     async def refusal(self, tools: Sequence[ToolSpec], parts: Sequence[Part] = ()) -> str | None:
         """The server's words, or None if it accepts. Raises `Inconclusive`, `ModelUnavailable`."""
-        if not self._left:
-            raise Inconclusive
-        self._left -= 1
         choice = self._request.tool_choice
         if tools and choice not in ("auto", "none", "required", *(tool.name for tool in tools)):
             choice = tools[0].name
+        return await self._try(structs.replace(self._request, tool_choice=choice), tools, parts)
+
+    async def is_refused_to_all(
+        self, tools: Sequence[ToolSpec], parts: Sequence[Part] = ()
+    ) -> bool:
+        """Without the request's instructions and settings, which other sessions do not share."""
+        sampling = Sampling(thinking=self._request.sampling.thinking)  # some tools need it off
+        return bool(await self._try(ModelRequest("", (), sampling=sampling), tools, parts))
+
+    async def _try(
+        self, like: ModelRequest, tools: Sequence[ToolSpec], parts: Sequence[Part]
+    ) -> str | None:
+        if not self._left:
+            raise Inconclusive
+        self._left -= 1
         messages = [Message("user", (*parts, _QUESTION))]
-        request = structs.replace(self._request, messages=messages, tools=tools, tool_choice=choice)
+        request = structs.replace(like, messages=messages, tools=tools)
         hidden = _HiddenStream(self._stream, request)
         try:
             await self._ask(request, hidden)

@@ -59,7 +59,7 @@ def has_private_parts(message: Message) -> bool:
 def public(message: Message) -> Message:
     """An assistant's message as any model can take it."""
     parts = [part for part in message.parts if isinstance(part, (Text, ToolCall))]
-    return Message("assistant", tuple(map(_without_provider_data, parts)))
+    return structs.replace(message, parts=tuple(map(_without_provider_data, parts)))
 
 
 def _is_public(part: Part) -> bool:

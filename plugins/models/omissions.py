@@ -19,6 +19,7 @@ from .history_cache import HistoryCache
 
 _MOST_TOOLS = 512
 _MOST_ITEMS = 50_000
+_NEVER_CUT = 100  # a long message may be cut for one request, and is then known by its start
 _KIND_SECONDS = 600.0  # a local server may come back with vision, under the same name
 _WITHHELD = "(This is left out, because the model's server refused it.)"
 
@@ -89,13 +90,18 @@ class Omissions:
 
 
 def newest_question(messages: Sequence[Message]) -> Message | None:
-    """The user's message that is to be answered now. It is never left out: its turn fails."""
-    last = next((message for message in reversed(messages) if message.role != "system"), None)
-    return last if last and last.role == "user" else None
+    """The user's message that the turn is answering. It is never left out: the request fails."""
+    for message in reversed(messages):
+        if message.role == "user":
+            return message
+        if message.role == "assistant" and not message.tool_calls:
+            break
+    return None
 
 
 def _key(message: Message, file: Image | Document | None = None) -> int:
-    content = file.data if file else (message.text, *(call.id for call in message.tool_calls))
+    text = message.text[:_NEVER_CUT] if message.id else message.text
+    content = file.data if file else (text, *(call.id for call in message.tool_calls))
     return hash((message.id, message.role, content))
 
 

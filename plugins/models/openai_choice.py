@@ -6,6 +6,7 @@ cannot honour stays behind.
 """
 
 import re
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -53,10 +54,13 @@ class ChoosingModel(OpenAIModel):
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         if not self._needs_responses:
-            try:
+            with suppress(_Redirected):
                 return await super().generate(request, stream)
-            except _Redirected:
-                self._needs_responses = True
+        reply = await self._ask_redirected(request, stream)
+        self._needs_responses = True  # only now, since a refusal may just quote one user's words
+        return reply
+
+    async def _ask_redirected(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         if not (obstacle := self._obstacle or _lacking(request.sampling)):
             try:
                 reply = await self._responses.generate(request, stream)

@@ -5,7 +5,7 @@ word their reasons in too many ways to list. The causes are ruled out in this or
 
 1. A setting or the key. The request fails in the server's words.
 2. A tool, and then a file. It is left out.
-3. Text that no model has answered yet. It is left out, unless it is the user's newest message.
+3. Text that this model has not answered. It is left out, unless it is the user's newest message.
 4. The model's own earlier reasoning. It is left out.
 5. The history as a whole: `ContextOverflow`. This comes last, since a compaction loses detail.
 """
@@ -13,7 +13,6 @@ word their reasons in too many ways to list. The causes are ruled out in this or
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from math import inf
 
 from msgspec import Struct, structs
@@ -62,7 +61,8 @@ class Refusals:
         self.omissions = Omissions(cache, takes_pdfs=takes_pdfs)
         self.tool_search = asyncio.Lock()
         """Sessions share their tools, so one looks for the bad one while the others wait."""
-        self._overflow: tuple[str, float] = "", inf
+        self.overflow: tuple[str, float] = "", inf
+        """The server's words for too many characters, and how many an experiment showed that of."""
 
     async def ask(
         self, ask: Ask, request: ModelRequest, stream: ModelStream, known: int
@@ -80,28 +80,19 @@ class Refusals:
         return answer
 
     async def _ask_plainly(self, ask: Ask, sent: ModelRequest, stream: ModelStream) -> ModelReply:
-        """One last try, without private parts. It also shows a refusal that was only a fluke."""
-        messages = history.seen_by("", sent.messages)
-        answer = await _answer(ask, structs.replace(sent, messages=messages), stream)
+        """Again as it was, in case the refusal was a fluke, and then without private parts."""
+        if not isinstance(answer := await _answer(ask, sent, stream), Refusal):
+            return answer
+        own = [m for m in sent.messages if m.role == "assistant" and history.has_private_parts(m)]
+        if own:
+            plain = structs.replace(sent, messages=history.seen_by("", sent.messages))
+            answer = await _answer(ask, plain, stream)
         if isinstance(answer, Refusal):
-            if _is_one_short_message(sent):
-                raise ModelError(str(answer))
-            raise self.overflow(answer, _length(sent))
-        for message in sent.messages:
-            if message.role == "assistant" and history.has_private_parts(message):
-                self.omissions.add(message)
+            raise (ModelError if _is_one_short_message(sent) else ContextOverflow)(str(answer))
+        for message in own:
+            self.omissions.add(message)
         self.cache.forget(sent.messages)
         return answer
-
-    def overflow(self, refusal: Refusal, length: int) -> ContextOverflow:
-        """Remember how the server says that this many characters are too many."""
-        if length > 4 * _PASSAGE:
-            self._overflow = _without_numbers(refusal), length
-        return ContextOverflow(str(refusal))
-
-    def is_known_overflow(self, refusal: Refusal, length: int) -> bool:
-        words, least = self._overflow
-        return length >= 0.9 * least and words == _without_numbers(refusal)
 
 
 class _Inquiry(Struct):
@@ -126,8 +117,10 @@ class _Inquiry(Struct):
                 return True
             if files and await self._leave_out_files(files):
                 return True
-            if refusal.too_large or self.refusals.is_known_overflow(refusal, _length(sent)):
+            if refusal.too_large:
                 raise ContextOverflow(str(refusal))
+            if len(sent.messages) == len(sent.messages[0].parts) == 1:
+                return False  # nothing would be left, so a search would only cost tokens
             return await self._leave_out_text()
         except Inconclusive:
             raise ModelError(str(refusal)) from None
@@ -144,7 +137,8 @@ class _Inquiry(Struct):
         while words:
             named = _named_in(words, tools)
             bad = await narrowed(named if named and await refusal(named) else tools, refusal)
-            if len(bad) > 1:  # there are too many, and which to keep is for the user to say
+            # Too many, or one that clashes with a setting: what to keep is for the user to say.
+            if len(bad) > 1 or not await self.experiments.is_refused_to_all(bad):
                 raise ModelError(str(self.refusal))
             self.refusals.omissions.add_tool(bad[0])
             self._warn("a tool", tool=bad[0].name, error=words)
@@ -162,8 +156,12 @@ class _Inquiry(Struct):
                 return False
         elif len(bad := await narrowed(files, refusal)) > 1:
             bad = files[: len(files) // 2]  # there are too many, and the oldest matter least
-        elif await self.experiments.refusal(self.sent.tools, [plain_file_like(bad[0][1])]):
-            self.refusals.omissions.add_kind(type(bad[0][1]))
+        elif await self.experiments.refusal(self.sent.tools, [plain := plain_file_like(bad[0][1])]):
+            if await self.experiments.is_refused_to_all((), [plain]):
+                self.refusals.omissions.add_kind(type(plain))
+                self._warn("a kind of file", media_type=bad[0][1].media_type)
+                return True
+            bad = [each for each in files if type(each[1]) is type(plain)]
         for message, file in bad:
             self.refusals.omissions.add(message, file)
         self._warn("a file", count=len(bad), media_type=bad[0][1].media_type)
@@ -174,11 +172,19 @@ class _Inquiry(Struct):
             quoted = wrapped("".join(text for _, text in some), "sample")
             return await self.experiments.refusal(self.sent.tools, [Text(f"{quoted}\n")])
 
-        passages = [*_unanswered_passages(self.sent.messages)]
+        def length(some: Sequence[tuple[Message, str]]) -> int:
+            return len(self.sent.instructions) + sum(len(text) for _, text in some)
+
+        passages = [*_unanswered_passages(self.sent.messages, self.refusals.model)]
+        words, (overflow, least) = _without_numbers(self.refusal), self.refusals.overflow
+        if words == overflow and length(passages) >= 0.9 * least:
+            raise ContextOverflow(str(self.refusal))
         if not (passages and await refusal(passages)):
             return False
         if len(bad := await narrowed(passages, refusal)) > 1:
-            raise self.refusals.overflow(self.refusal, sum(len(text) for _, text in bad))
+            if len(bad) > 4:  # or else a refused phrase may lie across two of them
+                self.refusals.overflow = words, length(bad)
+            raise ContextOverflow(str(self.refusal))
         self.refusals.omissions.add(message := bad[0][0])
         if message is newest_question(self.sent.messages):
             raise ModelError(str(self.refusal))
@@ -202,23 +208,23 @@ def _named_in(words: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
     return [tool for place, tool in enumerate(tools) if tool.name in names or place in places]
 
 
-def _unanswered_passages(messages: Sequence[Message]) -> Iterator[tuple[Message, str]]:
-    """Text since the last answer, and of older questions that got none. The rest was accepted."""
-    answers = (place for place, message in enumerate(messages) if message.role == "assistant")
-    last_answer = max(answers, default=-1)
-    for place, (message, following) in enumerate(zip_longest(messages, messages[1:])):
-        if place > last_answer or (following and message.role == following.role == "user"):
-            text = f"{message.text}\n"
-            for start in range(0, len(text), _PASSAGE):
-                yield message, text[start : start + _PASSAGE]
+def _unanswered_passages(messages: Sequence[Message], model: str) -> Iterator[tuple[Message, str]]:
+    """Text that no answer of this model follows. The rest was accepted."""
+    suspects, is_answered, following = [], False, None
+    for message in reversed(messages):
+        if message.role == "assistant":
+            is_answered = message.model in (model, None)
+        elif not is_answered or message.role == following == "user":
+            suspects.append(message)
+        following = message.role
+    for message in reversed(suspects):
+        text = f"{message.text}\n"
+        for start in range(0, len(text), _PASSAGE):
+            yield message, text[start : start + _PASSAGE]
 
 
 def _is_one_short_message(request: ModelRequest) -> bool:
-    return len(request.messages) == 1 and _length(request) <= _PASSAGE
-
-
-def _length(request: ModelRequest) -> int:
-    return sum(len(message.text) for message in request.messages)
+    return len(request.messages) == 1 and len(request.messages[0].text) <= _PASSAGE
 
 
 def _without_numbers(refusal: Refusal) -> str:

@@ -158,6 +158,22 @@ async def test_a_gateway_that_only_passes_the_refusal_on_still_takes_tools(serve
     assert apis(server) == ["chat", "responses", "chat", "chat"]
 
 
+@pytest.mark.parametrize("on_responses", [Fail(404, "Not Found"), Fail(403, "Forbidden")])
+async def test_a_refusal_that_only_quotes_one_users_words_moves_nobody_else(connect, on_responses):
+    def reply(body):
+        if "input" in body:
+            return on_responses
+        said = body["messages"][-1]["content"]
+        return Fail(400, f"Invalid input: {said}") if "API" in said else "chat"
+
+    model, server = await connect(OpenAI)
+    server.default, server.check = reply, either_fault
+    with pytest.raises(ModelError):
+        await ask(model, user("What is the Responses API?"), tools=[WEATHER])
+    assert (await ask(model, tools=[WEATHER])).parts == [Text("chat")]
+    assert "reasoning_effort" not in server.requests[-1]
+
+
 async def test_a_404_from_a_server_that_has_had_responses_is_only_a_failure(serve):
     model, server = await serve()
     await ask(model, tools=[WEATHER])

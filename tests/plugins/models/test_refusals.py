@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from greenroom.actors import (
     Text,
     ToolCall,
 )
+from greenroom.plugins.loops.fitting import halved
 from greenroom.plugins.models import Anthropic, OpenAI, omissions
 from tests.fake_openai import Call, Fail, FakeOpenAI, Hold, event
 from tests.plugins.models.asking import WEATHER, Recorder, ask, assistant, result, user
@@ -103,11 +104,11 @@ async def test_a_refusal_that_does_not_recur_costs_nothing_of_the_history(connec
 @pytest.mark.parametrize(
     ("words", "most"),
     [
-        ("Bad request.", 15),
-        ("Invalid schema for function 'tool_21'.", 6),
-        ("tools.21.custom.input_schema: invalid", 6),
-        ("tools[0].function_declarations[21].parameters: invalid", 8),
-        ("Something is wrong near tool_3.", 16),
+        ("Bad request.", 16),
+        ("Invalid schema for function 'tool_21'.", 7),
+        ("tools.21.custom.input_schema: invalid", 7),
+        ("tools[0].function_declarations[21].parameters: invalid", 9),
+        ("Something is wrong near tool_3.", 17),
     ],
 )
 async def test_a_bad_tool_is_left_out_until_it_changes(refusing, caplog, words, most):
@@ -194,8 +195,8 @@ async def test_a_server_without_pdfs_gets_notes_for_a_while_and_still_gets_image
     await ask(model, user("Read.", pdfs[1]))
     assert len(server.requests) == 1
     model._refusals.omissions._kinds_until[Document] -= omissions._KIND_SECONDS
-    await ask(model, user("Read.", pdfs[2]))
-    assert pdfs[2].base64() in json.dumps(server.requests[1])
+    await ask(model, user("Read.", *pdfs))
+    assert all(pdf.base64() in json.dumps(server.requests[1]) for pdf in pdfs)
 
 
 async def test_of_too_many_images_the_oldest_are_left_out(refusing):
@@ -286,19 +287,19 @@ async def test_refused_reasoning_is_left_out_before_anything_is_compacted(refusi
     "refusal", [NO, event({"error": {"type": "invalid_request_error", "message": "Bad request."}})]
 )
 @pytest.mark.parametrize(
-    "history",
+    ("history", "next_time"),
     [
-        [user("word " * 2000), assistant("word " * 2000), user("And?")],
-        [user("a"), assistant(CALL), result(CALL, "word " * 20_000)],
-        [user("word " * 20_000)],
+        ([user("word " * 2000), assistant("word " * 2000), user("And?")], 4),
+        ([user("a"), assistant(CALL), result(CALL, "word " * 20_000)], 2),
+        ([user("word " * 20_000)], 3),
     ],
     ids=["history", "result", "message"],
 )
-async def test_too_much_is_an_overflow_in_any_words_and_is_known_next_time(
-    refusing, history, refusal
+async def test_too_much_is_an_overflow_in_any_words_and_is_soon_found_again(
+    refusing, history, next_time, refusal
 ):
     model, server = await refusing(lambda body: len(body) > 15_000, refusal=refusal)
-    for most in (8, 2):
+    for most in (8, next_time):
         server.requests.clear()
         with pytest.raises(ContextOverflow, match="Bad request"):
             await ask(model, *history)
@@ -311,3 +312,71 @@ async def test_a_session_outlives_overflows_in_unknown_words():
 
     async with session_on(reply) as (session, _):
         assert [(await say(session, "word " * 120)).text for _ in range(12)] == ["ok"] * 12
+
+
+async def test_a_refusal_that_does_not_recur_costs_no_reasoning(connect):
+    model, server = await connect(Anthropic, NO)
+    old = assistant(Reasoning("", {"signature": "signed"}), "b", model=model.name)
+    await ask(model, user("a"), old, user("c"))
+    assert server.requests[-1] == server.requests[0]
+
+
+async def test_a_refused_result_stays_out_when_it_is_cut(refusing):
+    model, server = await refusing(lambda body: "forbidden" in body)
+    text = "word " * 2000 + "forbidden"
+    history = [user("a"), assistant(CALL), replace(result(CALL, text), id="m3")]
+    await ask(model, *history)
+    server.requests.clear()
+    await ask(model, *halved(history), assistant("b"), user("c"))
+    assert len(server.requests) == 1
+
+
+async def test_a_summary_of_refused_text_pays_for_little_more_than_one_reading():
+    accepted = []
+
+    def reply(body):
+        if "forbidden" in (sent := json.dumps(body)):
+            return NO
+        accepted.append(len(sent))
+        return "so far"
+
+    async with session_on(reply) as (session, server):
+        await session.add_message("user", text := "word " * 19_000 + "forbidden" + " word" * 9000)
+        assert "so far" in (await session.compact()).text
+    assert len(server.requests) < 50 and sum(accepted) < 1.3 * len(text)
+
+
+# Other sessions
+
+
+async def test_a_short_run_of_refusals_costs_no_tool(connect):
+    model, server = await connect(OpenAI, NO, NO)
+    with suppress(ModelError):
+        await ask(model, tools=[WEATHER])
+    await ask(model, tools=[WEATHER])
+    assert offered(server.requests[-1]) == [WEATHER.name]
+
+
+async def test_a_tool_that_clashes_with_one_turns_settings_stays_for_the_others(refusing):
+    model, server = await refusing(lambda body: body.count('"tool_3"') > 1)
+    again = Sampling(extra={"tools": [{"type": "function", "function": {"name": "tool_3"}}]})
+    with pytest.raises(ModelError, match="Bad request"):
+        await ask(model, tools=TOOLS, sampling=again)
+    await ask(model, tools=TOOLS)
+    assert len(offered(server.requests[-1])) == len(TOOLS)
+
+
+async def test_images_that_clash_with_one_turns_settings_stay_for_the_others(refusing):
+    model, server = await refusing(lambda body: "text-only" in body and "data:image" in body)
+    await ask(model, user("See.", image(0)), sampling=Sampling(extra={"route": "text-only"}))
+    await ask(model, user("See.", image(1)))
+    assert shown(server, [image(1)])
+
+
+async def test_one_odd_history_does_not_make_anothers_refused_message_an_overflow(refusing):
+    model, _ = await refusing(lambda body: "forbidden" in body)
+    with pytest.raises(ContextOverflow):
+        await ask(model, user("word " * 2000), assistant("forbidden"), user("And?"))
+    with pytest.raises(ModelError) as caught:
+        await ask(model, user("word " * 3000), assistant("So."), user("forbidden"))
+    assert type(caught.value) is ModelError

@@ -291,7 +291,7 @@ async def test_reasoning_and_the_ids_after_it_go_back_together_or_not_at_all(res
         Fail(404, "Item with id 'rs_old' not found. Items are not persisted."),
     ],
 )
-async def test_void_reasoning_is_refused_once_and_later_reasoning_is_carried(responding, refusal):
+async def test_void_reasoning_is_left_out_and_later_reasoning_is_carried(responding, refusal):
     def reply(body):
         name = ["old", "new", "newer", "last"][len(history) // 2]
         return refusal if "rs_old" in ids(body) else responses_reply(thought(name), OSLO(name))
@@ -301,7 +301,7 @@ async def test_void_reasoning_is_refused_once_and_later_reasoning_is_carried(res
     for _ in range(4):
         history += stored((await ask(model, *history, tools=[WEATHER])).parts)
     carried = [ids(body)[::2] for body in server.requests if ids(body)]
-    assert carried == [["rs_old"], ["rs_new"], ["rs_new", "rs_newer"]]
+    assert carried == [["rs_old"], ["rs_old"], ["rs_new"], ["rs_new", "rs_newer"]]
 
 
 async def test_a_request_encodes_only_the_end_of_a_history_that_was_sent(responding, monkeypatch):
