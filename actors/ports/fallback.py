@@ -78,9 +78,9 @@ class Fallback(Model):
     """
 
     def __init__(self, models: Sequence[Model]) -> None:
+        self.models = models
         self._choices = [_Choice(model) for model in models]
-        self._first = models[0]
-        self.name = self._first.name
+        self.name = models[0].name
         if limits := [model.capacity for model in models if model.capacity]:
             self.capacity = Capacity(
                 max(each.slots for each in limits),
@@ -90,10 +90,10 @@ class Fallback(Model):
 
     @property
     def context_window(self) -> int | None:  # type: ignore[override]  # a model may learn its own
-        return self._first.context_window
+        return self.models[0].context_window
 
     async def has_price(self) -> bool | None:
-        return await self._first.has_price()
+        return await self.models[0].has_price()
 
     async def generate(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         async def ask(model: Model, has_next: bool) -> ModelReply:

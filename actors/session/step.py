@@ -238,8 +238,9 @@ class StepJob(Job):
         return "".join(meter.shown().text for meter in said)
 
     def _take_draft(self, model: Model) -> Draft:
-        taken = [meter for meter in self._meters if meter.model is model]
-        self._meters = tuple(meter for meter in self._meters if meter.model is not model)
+        models = model.models if isinstance(model, Fallback) else [model]
+        taken = [meter for meter in self._meters if any(meter.model is it for it in models)]
+        self._meters = tuple(meter for meter in self._meters if meter not in taken)
         for meter in taken:
             meter.show = None
         return _draft_of(taken, None)

@@ -19,7 +19,7 @@ from greenroom import (
     Usage,
     tool,
 )
-from greenroom.actors import Capacity, ModelUnavailable
+from greenroom.actors import Capacity, Loop, ModelRequest, ModelUnavailable, Reply
 from greenroom.actors.ports import capacity, fallback
 from greenroom.actors.session import requesting
 from greenroom.plugins.models import OpenAI
@@ -254,3 +254,21 @@ async def test_the_second_is_not_asked_once_the_first_has_spent_the_budget(host,
     session = await over_http(host, servers)
     result = await say(session, options=TurnOptions(budget=Budget(tokens=50)))
     assert result.error == "the token budget is spent" and not servers[1].requests
+
+
+async def test_a_runs_record_has_what_the_models_of_a_fallback_spent(host):
+    class Recording(Loop):
+        async def step(self, step):
+            log, model = await step.log(), step.model()
+            assert log.begin("ask")
+            await step.generate(model, ModelRequest("", step.messages), stream=False)
+            log.on_record = (recorded := asyncio.Event()).set
+            log.finish("ask", "ask", None, model=model)
+            await recorded.wait()
+            stored.append((await session.info()).usage.total_tokens)
+            return Reply(())
+
+    stored, models = [], [Script(ModelError("no")), Script(usage=Usage(3, 4))]
+    session = await host.session(model=models, loop=Recording())
+    await say(session)
+    assert stored == [7]
