@@ -26,6 +26,7 @@ from greenroom import (
 from greenroom.actors import ModelReply, Text
 from greenroom.actors.tools.runner import calling
 from greenroom.bus.tenancy import qualified
+from greenroom.plugins.models.attachments import with_text_inlined
 from tests.simulation import flows
 from tests.simulation.guards import tainted
 from tests.simulation.provider import Provider
@@ -244,7 +245,7 @@ def guest(life, approval_timeout):
     async def ask(turn, history, stream):
         tenant = turn.context.tenant
         word, chance = life.word(turn.context.incognito, tenant), life.random.random()
-        inputs = [message.text for message in turn._log.messages if message.role == "user"]
+        inputs = [with_text_inlined(m).text for m in turn._log.messages if m.role == "user"]
         is_whole = [text for text in history if text in inputs][-len(inputs) :] == inputs
         life.record.require(is_whole, "a framework's history has each input", history)
         life.record.note("billed", word=word, tokens=50, tenant=tenant)
