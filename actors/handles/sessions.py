@@ -4,22 +4,23 @@ import base64
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from greenroom.bus import InvalidArgument
-from greenroom.bus.tenancy import qualified
+from greenroom.bus.tenancy import check_tenant, qualified
 from greenroom.kernel import SessionExists, SessionNotFound
 from greenroom.kernel.journal import Query
 
 from ..ports.agent import Agent
 from ..rules.listing import Listing
 from ..transfer import importing
+from ..values import checks, ids
 from ..values import events as ev
-from ..values import ids
 from ..values.records import Approval, Page, Question, Restoration
+from . import waiting
 from .ports import Ports
 from .session import Session
 
@@ -138,17 +139,69 @@ class Sessions:
         rows = await self._store.search(text, _checked_limit(limit), self._ports.tenant)
         return Page(self._ports.shown(row.info()) for row in rows)
 
-    async def approvals(self, *, limit: int = 1000) -> list[Approval]:
-        """The calls that wait for an answer, in up to `limit` sessions, oldest first."""
-        return await self._requests("approval", limit)
+    async def approvals(
+        self,
+        *,
+        limit: int = 1000,
+        tenant: str | None = None,
+        tool: str | None = None,
+        before: datetime | None = None,
+        session: str | None = None,
+    ) -> list[Approval]:
+        """The calls that wait for an answer, oldest first. No session is woken.
+
+        Args:
+            limit: Only those of this many sessions: the ones that have waited longest.
+            tenant: Only this tenant's.
+            tool: Only the calls of this tool.
+            before: Only those requested before this time.
+            session: Only those of this session and its sub-agents.
+
+        Raises:
+            InvalidArgument: A filter is not valid.
+            SessionNotFound: There is no such `session`.
+        """
+        limit = _checked_limit(limit)
+        return await self._read(await self._approvals(tenant, tool, before, session), limit)
+
+    async def count_approvals(
+        self,
+        *,
+        tenant: str | None = None,
+        tool: str | None = None,
+        before: datetime | None = None,
+        session: str | None = None,
+    ) -> int:
+        """How many calls `approvals` would give with no limit."""
+        return len(await self._approvals(tenant, tool, before, session))
+
+    async def _approvals(
+        self, tenant: str | None, tool: str | None, before: datetime | None, session: str | None
+    ) -> list[waiting.Request]:
+        end = instant(before, "before", datetime.max)
+        tool = None if tool is None else checks.name(self._limits, tool, "tool")
+        top = None if session is None else await self._row(session)
+        if (query := self._query(tenant, root=top.root if top else None)) is None:
+            return []
+        found = await waiting.find(self._ports, query, "approval", below=top.id if top else None)
+        return [each for each in found if each.at < end and tool in (None, each.tool)]
 
     async def questions(self, *, limit: int = 1000) -> list[Question]:
-        """The open questions, in up to `limit` sessions, oldest first."""
-        return await self._requests("question", limit)
+        """The open questions, oldest first, of the `limit` sessions that have waited longest."""
+        limit = _checked_limit(limit)
+        return await self._read(
+            await waiting.find(self._ports, self._ports.query(), "question"), limit
+        )
 
-    async def _requests(self, kind: str, limit: int) -> list[Any]:
-        events = await self._store.requests(self._ports.query(limit=_checked_limit(limit)), kind)
+    async def _read(self, requests: list[waiting.Request], limit: int) -> list[Any]:
+        events = await waiting.read(self._ports, requests, limit)
         return [self._ports.shown(event.data) for event in events]
+
+    def _query(self, tenant: str | None, **filters: Any) -> Query | None:
+        """None if nothing can match, because this is the view of another tenant."""
+        own = self._ports.tenant
+        wanted = own if tenant is None else check_tenant(tenant)
+        return Query(tenant=wanted, **filters) if own in (None, wanted) else None
 
     async def shared(self, name: str) -> Session:
         """A hidden session whose memory stands for the shared namespace `name`."""
@@ -211,6 +264,16 @@ class Sessions:
     def _place(self, cursor: str) -> tuple[datetime, str]:
         at, last = _place(cursor)
         return at, qualified(self._ports.tenant, last)
+
+
+def instant(given: datetime | None, name: str, default: datetime) -> datetime:
+    """The argument `name` in UTC, or `default` if it was left out."""
+    if given is None:
+        return default.replace(tzinfo=UTC)
+    with suppress(OverflowError):
+        if isinstance(given, datetime) and given.tzinfo:
+            return given.astimezone(UTC)
+    raise InvalidArgument(f"{name} must be a datetime with a time zone, not {given!r:.80}")
 
 
 def _checked_limit(limit: int) -> int:

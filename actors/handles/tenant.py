@@ -22,7 +22,7 @@ from ..values import ids
 from ..values.messages import NO_USAGE, Usage
 from ..values.quotas import Charge, Day, Quota
 from .ports import Ports
-from .sessions import Sessions
+from .sessions import Sessions, instant
 
 _DELETES_AT_A_TIME = 64
 
@@ -58,7 +58,7 @@ class TenantAccount:
         self, since: datetime | None = None, until: datetime | None = None
     ) -> dict[str, Usage]:
         """Like `usage`, for each `provider:model`."""
-        start, end = _instant(since, "since", datetime.min), _instant(until, "until", datetime.max)
+        start, end = instant(since, "since", datetime.min), instant(until, "until", datetime.max)
         totals: dict[str, Usage] = {}
         try:
             days = await self._ports.mail.ask(
@@ -134,12 +134,3 @@ class _Days(Struct, frozen=True):
         return {
             when: isolated(day) for when, day in days.items() if self.first <= when <= self.last
         }
-
-
-def _instant(given: datetime | None, name: str, default: datetime) -> datetime:
-    if given is None:
-        return default.replace(tzinfo=UTC)
-    with suppress(OverflowError):
-        if isinstance(given, datetime) and given.tzinfo:
-            return given.astimezone(UTC)
-    raise InvalidArgument(f"{name} must be a datetime with a time zone, not {given!r:.80}")

@@ -39,7 +39,8 @@ class RequestApproval(Command, frozen=True):
         if turn and call and not (call.approval or call.approved or call.started):
             expiry = d.now + timedelta(seconds=self.expires_in) if self.expires_in else None
             names = (self.call_id, d.state.listing.id, call.call.name)
-            d.emit(Approval(*names, self.arguments, self.repeat, expiry), turn.id)
+            tenant = d.state.listing.tenant
+            d.emit(Approval(*names, self.arguments, self.repeat, expiry, d.now, tenant), turn.id)
 
 
 class ResolveApproval(Command, frozen=True):

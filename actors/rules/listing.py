@@ -68,6 +68,8 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     """Why the code does not fit one of the turn's runs."""
     admission: Wait | None = None
     """What the turn's next step waits for."""
+    asked: dict[str, tuple[datetime, str]] = {}
+    """When each open approval or question was asked, and an approval's tool."""
 
     @property
     def state(self) -> State:
@@ -197,7 +199,7 @@ def _turn_paused(row: Listing, event: Event) -> None:
 def _turn_finished(row: Listing, event: Event) -> None:
     if event.turn_id == row.running:
         row.running, row.last_status = None, event.data.status
-        row.open_calls, row.approvals, row.flagged = 0, {}, False
+        row.open_calls, row.approvals, row.asked, row.flagged = 0, {}, {}, False
         row.waits, row.suspended, row.run_calls, row.children = {}, (), (), {}
         row.held = row.admission = None
     else:
@@ -210,7 +212,7 @@ def _message_added(row: Listing, event: Event) -> None:
     row.updated_at = event.at
     if message.role == "assistant" and INTERIM not in message.metadata:
         if row.waits:  # the step is over, and its run with it
-            row.waits, row.flagged = {}, False
+            row.waits, row.asked, row.flagged = {}, {}, False
         row.open_calls = [*map(type, message.parts)].count(ToolCall) if row.running else 0
     if message.role == "assistant" and message.usage is not None:
         row.usage += message.usage
@@ -240,6 +242,7 @@ def _tool_finished(row: Listing, event: Event) -> None:
 
 def _approval_requested(row: Listing, event: Event) -> None:
     row.approvals = {**row.approvals, event.data.call_id: (row.seq, event.data.expires_at)}
+    row.asked = {**row.asked, event.data.call_id: (event.at, event.data.name)}
     row.flagged = True
 
 
@@ -249,13 +252,16 @@ def _approval_resolved(row: Listing, event: Event) -> None:
 
 
 def _flag(row: Listing) -> None:
-    row.flagged = bool(row.approvals) or any(w.kind == "question" for w in row.waits.values())
+    still_open = {*row.approvals, *(w.name for w in row.waits.values() if w.kind == "question")}
+    row.asked = {name: each for name, each in row.asked.items() if name in still_open}
+    row.flagged = bool(still_open)
 
 
 def _step_waiting(row: Listing, event: Event) -> None:
     data = event.data
     if isinstance(data, Question):
         wait = Wait("question", data.id, data.expires_at)
+        row.asked = {**row.asked, data.id: (event.at, "")}
     else:
         wait = Wait("signal" if data.signal else "sleep", data.signal or "", data.expires_at)
     row.waits = {**row.waits, f"{data.step.run} {data.step.key}": wait}

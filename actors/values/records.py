@@ -41,6 +41,9 @@ class Approval(Struct, frozen=True):
     repeat: bool = False
     """The same call has already been made in this turn, with an unknown outcome."""
     expires_at: datetime | None = None
+    requested_at: datetime | None = None
+    """`approvals()` always gives it. In an event of an earlier release, see the event's `at`."""
+    tenant: str | None = None
 
 
 class StepRef(Struct, frozen=True, gc=False, omit_defaults=True):

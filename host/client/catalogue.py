@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from greenroom.actors import Agent, Approval, Page, Question, Restoration
@@ -83,8 +84,29 @@ class RemoteSessions:
     async def search(self, text: str, *, limit: int = 100) -> Page:
         return Page((await self._call(calls.Search(well_formed(text), limit))).sessions)
 
-    async def approvals(self, *, limit: int = 1000) -> list[Approval]:
-        return await self._call(calls.AllApprovals(limit))
+    async def approvals(
+        self,
+        *,
+        limit: int = 1000,
+        tenant: str | None = None,
+        tool: str | None = None,
+        before: datetime | None = None,
+        session: str | None = None,
+    ) -> list[Approval]:
+        return await self._call(
+            calls.AllApprovals(limit, tenant=tenant, tool=tool, before=before, session=session)
+        )
+
+    async def count_approvals(
+        self,
+        *,
+        tenant: str | None = None,
+        tool: str | None = None,
+        before: datetime | None = None,
+        session: str | None = None,
+    ) -> int:
+        call = calls.CountApprovals(tenant=tenant, tool=tool, before=before, session=session)
+        return (await self._call(call)).count
 
     async def questions(self, *, limit: int = 1000) -> list[Question]:
         return await self._call(calls.AllQuestions(limit))

@@ -12,12 +12,17 @@ from greenroom.bus.sizes import check_published_json
 from greenroom.kernel import Node
 from greenroom.runtime import Runtime
 
-from .calls import Batches, Call, Route, Stream, route
+from .calls import Batches, Call, R_co, Route, Stream, route
+from .tenant_calls import Instant
 
 
 class SessionPage(Struct, frozen=True):
     sessions: list[SessionInfo]
     cursor: str | None = None
+
+
+class Total(Struct, frozen=True):
+    count: int
 
 
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
@@ -112,19 +117,37 @@ class Find(Call[SessionInfo], frozen=True):
         return await (await runtime.sessions.find(self.prefix)).info()
 
 
+class OnApprovals(Call[R_co], frozen=True, kw_only=True):
+    tenant: str | None = None
+    tool: str | None = None
+    before: Instant | None = None
+    session: str | None = None
+
+    def filters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OnApprovals.__struct_fields__}
+
+
 @route("GET /v1/approvals")
-class AllApprovals(Call[list[Approval]], frozen=True):
-    """List the calls that wait for an answer, in up to `limit` sessions."""
+class AllApprovals(OnApprovals[list[Approval]], frozen=True):
+    """List the calls that wait for an answer, oldest first, in up to `limit` sessions."""
 
     limit: int = 1000
 
     async def run(self, runtime: Runtime) -> list[Approval]:
-        return await runtime.sessions.approvals(limit=self.limit)
+        return await runtime.sessions.approvals(limit=self.limit, **self.filters())
+
+
+@route("GET /v1/approvals/count")
+class CountApprovals(OnApprovals[Total], frozen=True):
+    """Count all the calls that wait for an answer."""
+
+    async def run(self, runtime: Runtime) -> Total:
+        return Total(await runtime.sessions.count_approvals(**self.filters()))
 
 
 @route("GET /v1/questions")
 class AllQuestions(Call[list[Question]], frozen=True):
-    """List the open questions, in up to `limit` sessions."""
+    """List the open questions, oldest first, in up to `limit` sessions."""
 
     limit: int = 1000
 

@@ -32,6 +32,7 @@ _CALLS: dict[Role, list[type[Request]]] = {
     "read": [
         *(on_runtime.ListSessions, on_runtime.Search, on_runtime.Find, on_runtime.Subscribe),
         *(on_runtime.AllApprovals, on_runtime.AllQuestions, on_runtime.GetAgents),
+        on_runtime.CountApprovals,
         *(on_session.GetTurn, on_session.GetResult, on_session.TurnEvents, on_session.WaitIdle),
         *(on_session.SessionEvents, on_session.Export),
         *_declared("info status messages summary memories timers approvals questions"),
@@ -56,7 +57,7 @@ _ROLES = {kind: role for role, kinds in _CALLS.items() for kind in kinds}
 # What a grant of one session may call beside that session's routes, and on the sessions below it.
 _BESIDE = (
     *(on_runtime.Create, on_runtime.GetAgents, on_tenant.MakeToken),
-    *(on_runtime.AllApprovals, on_runtime.AllQuestions, on_runtime.Find),
+    *(on_runtime.AllApprovals, on_runtime.CountApprovals, on_runtime.AllQuestions, on_runtime.Find),
 )
 _BELOW = (on_session.Resolve, *_declared("answer approvals questions"))
 
@@ -154,8 +155,9 @@ class Guarded:
             case on_runtime.Find() if grant.session:
                 grant.require("read", call.prefix)
                 return DECLARED["info"](grant.session)
-            case on_runtime.AllApprovals() if grant.session:
-                return DECLARED["approvals"](grant.session)
+            case on_runtime.OnApprovals() if grant.session:
+                grant.require("read", call.session)
+                return replace(call, session=grant.session)
             case on_runtime.AllQuestions() if grant.session:
                 return DECLARED["questions"](grant.session)
         if isinstance(call, DECLARED["answer"]) and not grant.has("approve"):

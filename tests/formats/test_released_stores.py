@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -79,6 +80,17 @@ async def test_every_record_reads_back_as_it_was_written(store, version):
                 read = json.loads(msgspec.json.encode(event))
                 assert holds(read, {key: record[key] for key in read if key in record})
     assert stored == {}
+
+
+async def test_a_stored_approval_has_the_time_of_its_event(store, version):
+    asked = [each for each in records(version) if each["topic"] == "approval.requested"]
+    [record] = {each["at"]: each for each in asked if each["session_id"] == "waiting"}.values()
+    async with Runtime(store, resume=False) as runtime:
+        filters = {"session": "waiting", "tool": record["data"]["name"]}
+        [approval] = await runtime.sessions.approvals(**filters)
+        assert approval.requested_at == datetime.fromisoformat(record["at"])
+        assert await runtime.sessions.count_approvals(**filters, before=approval.requested_at) == 0
+        assert runtime.awake == 0
 
 
 async def test_the_sessions_carry_on(store):

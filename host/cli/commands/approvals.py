@@ -1,6 +1,8 @@
 """`greenroom approvals`: lists pending tool calls, answers them, and resumes their turns."""
 
 from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any
 
 import click
 
@@ -9,19 +11,42 @@ from greenroom import Session
 from ..config import flags
 from ..config.settings import Settings
 from ..hosting import hosts
-from ..ui import answers
+from ..ui import answers, terminal
 from . import waiting
+
+
+def _time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"write a time such as 2030-01-31T09:00, not {text!r}") from None
 
 
 @flags.command("list")
 @click.argument("session", required=False)
+@click.option("--tenant", metavar="NAME", help="Only this tenant's.")
+@click.option("--tool", metavar="NAME", help="Only the calls of this tool.")
+@click.option(
+    "--before", metavar="TIME", callback=_time, help="Only those requested before this time."
+)
+@click.option("--count", is_flag=True, help="Print only how many there are.")
 @flags.common
-async def list_approvals(settings: Settings, session: str | None) -> None:
+async def list_approvals(
+    settings: Settings, session: str | None, count: bool, **filters: Any
+) -> None:
     """List the calls that wait, oldest first: all, or those of SESSION and its sub-agents."""
     async with hosts.reading(settings) as host:
-        owner = host.sessions if session is None else await host.sessions.find(session)
-        found = await owner.approvals()
+        filters["session"] = None if session is None else (await host.sessions.find(session)).id
+        total = await host.sessions.count_approvals(**filters)
+        if count:
+            return (
+                terminal.out_json({"count": total}) if settings.json else terminal.out(str(total))
+            )
+        found = await host.sessions.approvals(**filters)
         await waiting.print_all(settings, host, found, "No call waits for approval.")
+    if total > len(found):
+        terminal.note(f"These are the oldest {len(found):,} of {total:,}.")
+    return None
 
 
 @flags.command()

@@ -198,6 +198,33 @@ class Conformance:
         assert "refunded 5" in (await turn.result()).text
         assert "refunded 6" in (await said(session, '!refund {"cents": 6}')).text
 
+    async def test_approvals_come_oldest_first_and_are_filtered_and_counted(self, host):
+        sessions, acme = host.sessions, host.tenant("acme").sessions
+        old = await sessions.create("old")
+        first = (await asking(old))[1]
+        second = (await asking(await acme.create("s")))[1]
+        third = (await asking(await sessions.create("new", incognito=True)))[1]
+        await old.rename("updated last")
+        assert (first.tenant, second.tenant) == (None, "acme")
+        assert await acme.approvals() == [second]
+        everything = [each.call_id for each in (first, second, third)]
+        for filters, wanted in [
+            ({}, everything),
+            ({"tool": "refund"}, everything),
+            ({"tool": "pay"}, []),
+            ({"tenant": "acme"}, [second.call_id]),
+            ({"before": third.requested_at}, everything[:2]),
+            ({"session": "new"}, [third.call_id]),
+        ]:
+            assert [each.call_id for each in await sessions.approvals(**filters)] == wanted
+            assert await sessions.count_approvals(**filters) == len(wanted)
+        assert await sessions.approvals(limit=1) == [first]
+        await old.deny(first.call_id)
+        assert await sessions.count_approvals() == 2
+        for wrong in ({"tenant": "a/b"}, {"tool": ""}, {"before": datetime(2030, 1, 1)}):
+            with pytest.raises(g.InvalidArgument):
+                await sessions.count_approvals(**wrong)
+
     async def test_a_call_is_approved_with_edited_arguments(self, host):
         session = await host.sessions.create()
         turn, approval = await asking(session)

@@ -13,6 +13,7 @@ from greenroom.actors import ModelReply, Reasoning, Text
 from greenroom.client import TABLE
 from greenroom.server import app as app_module
 from tests.host.client.cast import agents, until, waiting_agents
+from tests.host.client.conformance import asking
 from tests.host.server.rig import TOKEN, frames, served
 from tests.scripting import waiting
 
@@ -26,6 +27,7 @@ WALK = {
         "GET /v1/search": {"text": "hi"},
         "GET /v1/find": {"prefix": "s"},
         "GET /v1/approvals": {},
+        "GET /v1/approvals/count": {},
         "GET /v1/questions": {},
         "GET /v1/events": {},
         "GET /v1/agents": {},
@@ -244,6 +246,21 @@ async def test_a_token_for_one_session_answers_its_sub_agents_under_its_own_name
     async with aclosing((await sessions.get(child.id)).events()) as events:
         seen = await until(events, "approval.resolved")
     assert [each.data.by for each in seen if each.topic.endswith(".resolved")] == ["sam", "sam"]
+
+
+async def test_a_token_lists_and_counts_only_the_approvals_within_its_reach(runtime, client):
+    for tenant, id in (("acme", "s"), ("acme", "other"), ("globex", "s")):
+        await asking(await runtime.tenant(tenant).sessions.create(id))
+    async with client("read") as reader:
+        assert [each.session_id for each in await reader.sessions.approvals()] == ["s", "other"]
+        assert await reader.sessions.count_approvals(tenant="acme") == 2
+        assert await reader.sessions.count_approvals(tenant="globex") == 0
+        assert await reader.sessions.approvals(tenant="globex") == []
+    async with client("read", session="s") as reader:
+        assert await reader.sessions.count_approvals(tool="refund") == 1
+        assert await reader.sessions.approvals(tool="pay") == []
+        with pytest.raises(g.SessionNotFound):
+            await reader.sessions.count_approvals(session="other")
 
 
 async def test_weak_roles_get_the_conversation_and_not_its_workings(runtime, url, token):

@@ -28,6 +28,17 @@ def test_the_advised_command_approves_the_call_and_carries_the_turn_on(cli, refu
     assert "no waiting call" in refused(*advised(left, "approve"))
 
 
+def test_the_list_is_filtered_and_counted(cli, offline, refused):
+    cli("run", write("a.txt"), code=3)
+    cli("run", "--app", "shop:clerk", REFUND, code=3)
+    older, newer = cli("approvals", "list", "--json").json
+    assert cli("approvals", "list", "--json", "--tool", "refund").json == [newer]
+    assert cli("approvals", "list", "--json", "--before", newer["requested_at"]).json == [older]
+    assert cli("approvals", "list", "--count").out == "2\n"
+    assert cli("approvals", "list", "--count", "--json", "--tenant", "acme").json == {"count": 0}
+    assert "write a time" in cli("approvals", "list", "--before", "soon", code=2).err
+
+
 def test_a_denial_tells_the_model_why(cli, offline, folder):
     left = cli("run", write("a.txt"), code=3)
     assert "not today" in cli(*advised(left, "deny"), "not", "today", "--by", "ops").out
