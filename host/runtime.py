@@ -61,6 +61,7 @@ from greenroom.kernel import (
     Subscriber,
     ask,
 )
+from greenroom.kernel.failures import Failures
 from greenroom.kernel.journal import Journal, JsonlJournal, MemoryJournal
 from greenroom.plugins.loops import ChatLoop
 from greenroom.plugins.models import default_providers
@@ -189,6 +190,7 @@ class Runtime:
         self._hooks = Hooks([*(hook for _, hook in self._registry.each(Hook)), *hooks], limits)
         incognito = MemoryJournal(SessionView(), limits.incognito_bytes)
         own = SessionStore(self.journal, incognito, settings)
+        self._environment.failures = Failures(settings.clock)
         self._local = LocalSessions(own, self.bus, registry, self._environment, settings)
         self._sweeper = Sweeper(retention, self._local, clock) if retention else None
         reads, mail = self._route(self._local)
@@ -372,7 +374,8 @@ class Runtime:
             tuple(Node.of(cell, "SessionActor") for cell in shown),
         )
         others = self._root.nodes() if self._root else ()
-        return Node("greenroom", "Runtime", group.running, 0, 0, (group, *others))
+        failures = self._environment.failures.latest()
+        return Node("greenroom", "Runtime", group.running, 0, 0, (group, *others), failures)
 
 
 def _folder_of(store: Store) -> Path | None:

@@ -82,6 +82,8 @@ class Cell:
         self.environment = environment
         self.actor: LoopActor | None = None
         self.restarts = 0
+        self.caller: str | None = None
+        """The session that it last worked for, which a report of its failure names."""
         self.worker_thread: int | None = None
         """The id of the thread that runs the handlers, for a threading actor."""
         self.guest_class: type[pykka.ThreadingActor] | None = None

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from msgspec import Struct, field
 
+from .failures import Failures
+
 
 class Restarted(Struct, frozen=True):
     """Data of `actor.restarted`. `error` is the type of what was raised."""
@@ -21,3 +23,4 @@ class Environment(Struct):
 
     random: Random = field(default_factory=Random)
     on_restart: Callable[[Restarted, str | None], None] = lambda restarted, session_id: None
+    failures: Failures = field(default_factory=Failures)

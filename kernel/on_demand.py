@@ -54,7 +54,9 @@ class OnDemand(Supervisor):
         loan = self._awake.get(key)
         return loan.borrowers if loan else int(key in self._changing)
 
-    async def borrow(self, key: Hashable, make: Callable[[], Child], *, sleeps: bool) -> Loan:
+    async def borrow(
+        self, key: Hashable, make: Callable[[], Child], *, sleeps: bool, caller: str | None = None
+    ) -> Loan:
         """The child of this key, started as `make()` says if need be. Call `give_back` after.
 
         Raises:
@@ -69,9 +71,10 @@ class OnDemand(Supervisor):
             await asyncio.wait([change])
             self._require_running()
         if (loan := self._awake.get(key)) is None:
-            loan = self._awake[key] = Loan(key, await self._wake(key, make()), sleeps)
+            loan = self._awake[key] = Loan(key, await self._wake(key, make(), caller), sleeps)
         self._idle_since.pop(key, None)
         loan.borrowers += 1
+        loan.cell.caller = caller
         return loan
 
     def give_back(self, loan: Loan) -> None:
@@ -100,11 +103,11 @@ class OnDemand(Supervisor):
         if self.actor_inbox.actor is not self:
             raise RuntimeStopped("the runtime has stopped")
 
-    async def _wake(self, key: Hashable, child: Child) -> Cell:
+    async def _wake(self, key: Hashable, child: Child, caller: str | None) -> Cell:
         async def start() -> Cell:
             self._require_running()
             _starting.set(change)
-            return await self.adopt(child)
+            return await self.adopt(child, caller)
 
         loop = self.actor_inbox.loop
         change = self._changing[key] = loop.create_future()

@@ -25,6 +25,7 @@ from greenroom.bus import InvalidArgument
 from .cell import DEFAULT_CAPACITY, Cell, LoopActor
 from .environment import Restarted
 from .errors import ActorFailed
+from .failures import ActorFailure
 from .policy import Policy, Restart, RestartBudget, check_choice
 from .threads import ThreadHost
 
@@ -72,6 +73,8 @@ class Node(Struct, frozen=True):
     restarts: int
     mailbox: int
     children: tuple["Node", ...] = ()
+    failures: tuple[ActorFailure, ...] = ()
+    """On a runtime's node: the actors below it that failed last, latest first. Not sessions."""
 
     @classmethod
     def of(cls, cell: Cell, kind: str) -> "Node":
@@ -117,13 +120,14 @@ class Supervisor(LoopActor):
         for child in self._initial:
             await self.adopt(child)
 
-    async def adopt(self, child: Child) -> Cell:
+    async def adopt(self, child: Child, caller: str | None = None) -> Cell:
         """Start one more child. If it cannot start, its error is raised here and it is dropped."""
         own = self.actor_inbox
+        exited = partial(self._exited, child)
         cell = Cell(
-            child.label, child.hatch, self._exited, own.environment, child.mailbox, child.shutdown
+            child.label, child.hatch, exited, own.environment, child.mailbox, child.shutdown
         )
-        self._children[cell] = child
+        self._children[cell], cell.caller = child, caller
         started = own.loop.create_future()
         cell.incarnate(started)
         try:
@@ -152,7 +156,10 @@ class Supervisor(LoopActor):
     def nodes(self) -> tuple[Node, ...]:
         return tuple(Node.of(c, spec.actor_class.__name__) for c, spec in self._children.items())
 
-    def _exited(self, cell: Cell, error: BaseException | None) -> None:
+    def _exited(self, child: Child, cell: Cell, error: BaseException | None) -> None:
+        is_branch = child.restart == "temporary" and issubclass(child.actor_class, Supervisor)
+        if error is not None and not is_branch:  # which fails only because its child has
+            cell.environment.failures.add(cell.name, child.actor_class.__name__, error, cell.caller)
         self._tell_self(_Exited(cell, error))
 
     def _tell_self(self, message: object) -> None:
@@ -178,6 +185,7 @@ class Supervisor(LoopActor):
             return
         delay = self._budget.spend(cell.loop.time())
         if delay is None:
+            cell.environment.failures.give_up(cell.name, self._children[cell].actor_class.__name__)
             raise RuntimeError(f"child {cell.name!r} has used up its restarts") from error
         cells = self.cells()
         group = {

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -19,8 +19,9 @@ from ..rules.listing import Listing
 from ..transfer import importing
 from ..values import checks, ids
 from ..values import events as ev
-from ..values.records import Approval, Page, Question, Restoration
-from . import waiting
+from ..values.overview import SessionProblem, SessionTimer
+from ..values.records import Approval, Page, Question, Restoration, State
+from . import overview, waiting
 from .ports import Ports
 from .session import Session
 
@@ -203,6 +204,18 @@ class Sessions:
         wanted = own if tenant is None else check_tenant(tenant)
         return Query(tenant=wanted, **filters) if own in (None, wanted) else None
 
+    async def problems(self, *, limit: int = 100) -> list[SessionProblem]:
+        """The sessions that are quarantined, damaged or held, last updated first."""
+        return await overview.problems(self._ports, _checked_limit(limit))
+
+    async def timers(self, *, limit: int = 100) -> list[SessionTimer]:
+        """The timers and schedules of all sessions: the soonest first, and the paused ones last."""
+        return await overview.timers(self._ports, _checked_limit(limit))
+
+    async def tenants(self) -> list[str]:
+        """The names of the tenants, sorted. A tenant's view gives only its own."""
+        return await overview.tenants(self._ports)
+
     async def shared(self, name: str) -> Session:
         """A hidden session whose memory stands for the shared namespace `name`."""
         session_id = qualified(self._ports.tenant, ids.shared_id(name))
@@ -238,12 +251,31 @@ class Sessions:
         metadata: Mapping[str, Any] | None = None,
         limit: int = 100,
         cursor: str | None = None,
+        state: State | Sequence[State] | None = None,
+        agent: str | Agent | None = None,
+        tenant: str | None = None,
     ) -> Page:
         """The top-level sessions, or the children of `parent`, last updated first.
 
-        `archived=None` lists both kinds. Each key of `metadata` must have an equal value.
+        Args:
+            archived: None lists both kinds.
+            metadata: Each of its keys must have an equal value.
+            state: One value of `SessionInfo.state`, or several of which any will do.
+            agent: Only the sessions that this agent has now.
+            tenant: Only this tenant's.
+
+        Raises:
+            InvalidArgument: A filter, the limit or the cursor is not valid.
         """
-        query = self._ports.query(
+        facets: dict[str, Sequence[str]] = {}
+        if states := overview.states(state):
+            facets["state"] = states
+        if agent is not None:
+            name = agent.name if isinstance(agent, Agent) else agent
+            facets["agent"] = [checks.name(self._limits, name, "agent")]
+        query = self._query(
+            tenant,
+            facets=facets,
             top_level=parent is None,
             parent=None if parent is None else self._ports.stored_id(parent),
             archived=archived,
@@ -251,7 +283,7 @@ class Sessions:
             before=self._place(cursor) if cursor else None,
             limit=_checked_limit(limit) + 1,
         )
-        page = await self._page(query)
+        page = Page() if query is None else await self._page(query)
         if len(page) > limit:
             del page[limit:]
             place = msgspec.json.encode((page[-1].updated_at, page[-1].id))
@@ -259,7 +291,8 @@ class Sessions:
         return page
 
     async def _page(self, query: Query) -> Page:
-        return Page(self._ports.shown(row.info()) for row in await self._store.latest(query))
+        rows = await overview.latest(self._ports, query)
+        return Page(self._ports.shown(row.info()) for row in rows)
 
     def _place(self, cursor: str) -> tuple[datetime, str]:
         at, last = _place(cursor)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
@@ -58,25 +59,31 @@ class TenantAccount:
         self, since: datetime | None = None, until: datetime | None = None
     ) -> dict[str, Usage]:
         """Like `usage`, for each `provider:model`."""
+        days = await self.usage_by_day(since, until)
+        return _totals(each for models in days.values() for each in models.items())
+
+    async def usage_by_day(
+        self, since: datetime | None = None, until: datetime | None = None
+    ) -> dict[date, dict[str, Usage]]:
+        """Like `usage_by_model`, for each day in UTC that has a charge."""
         start, end = instant(since, "since", datetime.min), instant(until, "until", datetime.max)
-        totals: dict[str, Usage] = {}
         try:
             days = await self._ports.mail.ask(
                 self._ledger, Inspect(_Days(start.date(), end.date()))
             )
         except SessionNotFound:
-            return totals
-        for when, day in days.items():
+            return {}
+        found = {}
+        for when, day in sorted(days.items()):
             midnight = datetime.combine(when, time(), UTC)
             is_whole = start <= midnight and midnight + timedelta(days=1) <= end
-            parts = day.models.items() if is_whole else await self._charges(when, day, start, end)
-            for model, usage in parts:
-                totals[model] = totals.get(model, NO_USAGE) + usage
-        return totals
+            if models := day.models if is_whole else await self._charges(when, day, start, end):
+                found[when] = models
+        return found
 
     async def _charges(
         self, when: date, day: Day, start: datetime, end: datetime
-    ) -> list[tuple[str, Usage]]:
+    ) -> dict[str, Usage]:
         totals: dict[str, Usage] = {}
         if end > datetime.combine(when, time(), UTC):
             async for event in replay(self._ports.store.journal, self._ledger, day.first - 1):
@@ -89,7 +96,7 @@ class TenantAccount:
                     totals[data.model] = totals.get(data.model, NO_USAGE) + data.usage
                 if event.seq == day.last:
                     break
-        return [*totals.items()]
+        return totals
 
     async def delete(self) -> None:
         """Erase its sessions, memories, actors, workspace, quota and ledger. Safe to repeat."""
@@ -110,6 +117,13 @@ class TenantAccount:
         ports.admission.set_room(self.name, None)
         with suppress(FileNotFoundError):
             await asyncio.to_thread(_remove_folder, ports.settings.workspace_of(self.name))
+
+
+def _totals(charges: Iterable[tuple[str, Usage]]) -> dict[str, Usage]:
+    totals: dict[str, Usage] = {}
+    for model, usage in charges:
+        totals[model] = totals.get(model, NO_USAGE) + usage
+    return totals
 
 
 def _remove_folder(folder: Path) -> None:

@@ -26,6 +26,9 @@ from ..values.records import (
 
 V = TypeVar("V")
 
+YES = "yes"
+"""The value of a facet that a session either has or lacks."""
+
 
 class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
     """A session's row in the index. It holds no message."""
@@ -81,6 +84,17 @@ class Listing(Entry, kw_only=True, gc=False, omit_defaults=True):
         if self.quarantined or self.damage or self.last_status == "failed":
             return "error"
         return "cancelled" if self.last_status == "cancelled" else "idle"
+
+    @property
+    def facets(self) -> dict[str, str]:
+        if self.hidden:
+            return {"ledger": YES} if self.tenant and not self.ancestors else {}
+        facets = {"state": self.state, "agent": self.agent}
+        if self.damage or self.quarantined or self.held:
+            facets["problem"] = YES
+        if self.timers:
+            facets["timers"] = YES
+        return facets
 
     @property
     def working(self) -> bool:

@@ -1,19 +1,23 @@
 """`client.sessions`: the catalogue of a runtime in another process."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from greenroom.actors import Agent, Approval, Page, Question, Restoration
+from greenroom.actors.handles.overview import states
 from greenroom.actors.transfer.importing import read_file
+from greenroom.actors.values.overview import SessionProblem, SessionTimer
+from greenroom.actors.values.records import State
 from greenroom.kernel import SessionExists, SessionNotFound, well_formed
 
 from . import runtime_calls as calls
 from .caller import Caller
 from .session import RemoteSession, handle, made
 from .session_calls import Delete
+from .tenant_calls import ListTenants
 
 
 class RemoteSessions:
@@ -111,6 +115,15 @@ class RemoteSessions:
     async def questions(self, *, limit: int = 1000) -> list[Question]:
         return await self._call(calls.AllQuestions(limit))
 
+    async def problems(self, *, limit: int = 100) -> list[SessionProblem]:
+        return await self._call(calls.AllProblems(limit))
+
+    async def timers(self, *, limit: int = 100) -> list[SessionTimer]:
+        return await self._call(calls.AllTimers(limit))
+
+    async def tenants(self) -> list[str]:
+        return await self._call(ListTenants())
+
     async def shared(self, name: str) -> RemoteSession:
         return handle(self._caller, (await self._call(calls.Share(name))).id)
 
@@ -130,8 +143,14 @@ class RemoteSessions:
         metadata: Mapping[str, Any] | None = None,
         limit: int = 100,
         cursor: str | None = None,
+        state: State | Sequence[State] | None = None,
+        agent: str | Agent | None = None,
+        tenant: str | None = None,
     ) -> Page:
-        found = await self._call(calls.ListSessions(archived, parent, metadata, limit, cursor))
+        filters = (states(state), _name(agent), tenant)
+        found = await self._call(
+            calls.ListSessions(archived, parent, metadata, limit, cursor, *filters)
+        )
         page = Page(found.sessions)
         page.cursor = found.cursor
         return page

@@ -1,12 +1,14 @@
 """The calls that belong to no one session: the catalogue's, the bus's and the runtime's own."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
 from greenroom.actors import Approval, Question, Restoration, SessionInfo, Tool
 from greenroom.actors.ports.session import Count
+from greenroom.actors.values.overview import SessionProblem, SessionTimer
+from greenroom.actors.values.records import State
 from greenroom.bus import GAP, Event, InvalidArgument, Parked, Pattern, Start, SubscriptionInfo
 from greenroom.bus.sizes import check_published_json
 from greenroom.kernel import Node
@@ -84,6 +86,9 @@ class ListSessions(Call[SessionPage], frozen=True):
     metadata: Mapping[str, Any] | None = None
     limit: int = 100
     cursor: str | None = None
+    state: tuple[str, ...] = ()
+    agent: str | None = None
+    tenant: str | None = None
 
     async def run(self, runtime: Runtime) -> SessionPage:
         page = await runtime.sessions.list(
@@ -92,6 +97,9 @@ class ListSessions(Call[SessionPage], frozen=True):
             metadata=self.metadata,
             limit=self.limit,
             cursor=self.cursor,
+            state=cast(tuple[State, ...], self.state) or None,  # `list` names the valid ones
+            agent=self.agent,
+            tenant=self.tenant,
         )
         return SessionPage(list(page), page.cursor)
 
@@ -153,6 +161,26 @@ class AllQuestions(Call[list[Question]], frozen=True):
 
     async def run(self, runtime: Runtime) -> list[Question]:
         return await runtime.sessions.questions(limit=self.limit)
+
+
+@route("GET /v1/problems")
+class AllProblems(Call[list[SessionProblem]], frozen=True):
+    """List the sessions that are quarantined, damaged or held, each with the reason."""
+
+    limit: int = 100
+
+    async def run(self, runtime: Runtime) -> list[SessionProblem]:
+        return await runtime.sessions.problems(limit=self.limit)
+
+
+@route("GET /v1/timers")
+class AllTimers(Call[list[SessionTimer]], frozen=True):
+    """List the timers and schedules of all sessions, soonest first."""
+
+    limit: int = 100
+
+    async def run(self, runtime: Runtime) -> list[SessionTimer]:
+        return await runtime.sessions.timers(limit=self.limit)
 
 
 @route("PUT /v1/shared/{name}")

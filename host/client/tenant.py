@@ -1,6 +1,6 @@
 """`client.tenant(name)`: one tenant's view of a runtime in another process."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 from msgspec.structs import asdict
 
@@ -42,6 +42,11 @@ class RemoteTenant:
         self, since: datetime | None = None, until: datetime | None = None
     ) -> dict[str, Usage]:
         return await self._call(calls.GetUsageByModel(self.name, since, until))
+
+    async def usage_by_day(
+        self, since: datetime | None = None, until: datetime | None = None
+    ) -> dict[date, dict[str, Usage]]:
+        return await self._call(calls.GetUsageByDay(self.name, since, until))
 
     async def delete(self) -> None:
         await self._call(calls.DeleteTenant(self.name))

@@ -1,6 +1,6 @@
 """The calls about a tenant as a whole, and those that make tokens."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -28,6 +28,14 @@ class OnTenant(Call[R_co], frozen=True):
     tenant: str
 
 
+@route("GET /v1/tenants")
+class ListTenants(Call[list[str]], frozen=True):
+    """List the tenants' names. A tenant's token gets only its own."""
+
+    async def run(self, runtime: Runtime) -> list[str]:
+        return await runtime.sessions.tenants()
+
+
 @route(f"GET {AT}/usage")
 class GetUsage(OnTenant[Usage], frozen=True):
     """Add up what a tenant was charged from `since` up to, but not at, `until`."""
@@ -48,6 +56,17 @@ class GetUsageByModel(OnTenant[dict[str, Usage]], frozen=True):
 
     async def run(self, runtime: Runtime) -> dict[str, Usage]:
         return await runtime.tenant(self.tenant).usage_by_model(self.since, self.until)
+
+
+@route(f"GET {AT}/usage/days")
+class GetUsageByDay(OnTenant[dict[date, dict[str, Usage]]], frozen=True):
+    """Add up a tenant's charges for each day in UTC, and each model."""
+
+    since: Instant | None = None
+    until: Instant | None = None
+
+    async def run(self, runtime: Runtime) -> dict[date, dict[str, Usage]]:
+        return await runtime.tenant(self.tenant).usage_by_day(self.since, self.until)
 
 
 @route(f"GET {AT}/quota")

@@ -32,7 +32,7 @@ _CALLS: dict[Role, list[type[Request]]] = {
     "read": [
         *(on_runtime.ListSessions, on_runtime.Search, on_runtime.Find, on_runtime.Subscribe),
         *(on_runtime.AllApprovals, on_runtime.AllQuestions, on_runtime.GetAgents),
-        on_runtime.CountApprovals,
+        *(on_runtime.CountApprovals, on_runtime.AllTimers),
         *(on_session.GetTurn, on_session.GetResult, on_session.TurnEvents, on_session.WaitIdle),
         *(on_session.SessionEvents, on_session.Export),
         *_declared("info status messages summary memories timers approvals questions"),
@@ -45,7 +45,8 @@ _CALLS: dict[Role, list[type[Request]]] = {
     "admin": [
         *(on_runtime.Import, on_runtime.Share, on_runtime.RestoreLast, on_runtime.Publish),
         *(on_runtime.Consume, on_runtime.Acknowledge, on_runtime.Report, on_runtime.Drop),
-        *(on_runtime.ListSubscriptions, on_runtime.ListParked),
+        *(on_runtime.ListSubscriptions, on_runtime.ListParked, on_runtime.AllProblems),
+        *(on_tenant.ListTenants, on_tenant.GetUsageByDay),
         *(on_runtime.Retry, on_runtime.Discard, on_session.Delete, on_session.Fork),
         *(on_tenant.GetUsage, on_tenant.GetUsageByModel, on_tenant.GetQuota, on_tenant.MakeToken),
         *_declared("schedule signal add_message rename update remember forget record compact"),

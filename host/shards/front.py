@@ -186,12 +186,14 @@ class Shards(RoutedRuntime):
         for number, link in self._directory.links.items():
             node = Node(self._plan.name(number), "Runtime", link.up.is_set(), 0, 0, ())
             if number in self._reports:
-                group, *others = self._reports[number][1].children
+                report = self._reports[number][1]
+                group, *others = report.children
                 group = replace(group, children=group.children[:sessions])
-                node = replace(node, children=(group, *others))
+                node = replace(node, children=(group, *others), failures=report.failures)
             shards.append(node)
         own = self._root.nodes() if self._root else ()
-        return Node("greenroom", "Shards", self._root is not None, 0, 0, (*shards, *own))
+        failures = self._environment.failures.latest()
+        return Node("greenroom", "Shards", self._root is not None, 0, 0, (*shards, *own), failures)
 
 
 async def _cancel(work: asyncio.Future[Any]) -> None:

@@ -8,7 +8,7 @@ entries, sees every append that has been acknowledged and none that has not.
 import asyncio
 import hashlib
 import zlib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
 
@@ -45,7 +45,7 @@ class Entry(Struct, kw_only=True):
     updated_at: datetime = AT_ONCE
     archived: bool = False
     hidden: bool = False
-    """Left out of `entries` and `search`."""
+    """Left out of `search`, and of `entries` unless the query asks for hidden ones."""
     flagged: bool = False
     """Waits for an answer from outside."""
     metadata: dict[str, Any] = {}
@@ -62,6 +62,11 @@ class Entry(Struct, kw_only=True):
     @property
     def root(self) -> str:
         return self.ancestors[0] if self.ancestors else self.id
+
+    @property
+    def facets(self) -> Mapping[str, str]:
+        """The values that `Query.facets` filters by. A subclass derives them from its fields."""
+        return {}
 
 
 E = TypeVar("E", bound=Entry)
@@ -107,11 +112,15 @@ class Query(Struct, frozen=True, kw_only=True):
     limit: int = 100
     tenant: str | None = None
     """Only this tenant's sessions. None is no filter."""
+    facets: Mapping[str, Collection[str]] = {}
+    """Each of these facets must have one of its values."""
+    hidden: bool = False
+    """The hidden entries, and no others."""
 
     def matches(self, entry: Entry) -> bool:
         prefix = self.prefix
         return not (
-            entry.hidden
+            entry.hidden != self.hidden
             or (self.top_level and entry.ancestors)
             or self.tenant not in (None, entry.tenant)
             or self.parent not in (None, entry.parent)
@@ -119,6 +128,7 @@ class Query(Struct, frozen=True, kw_only=True):
             or self.archived not in (None, entry.archived)
             or self.flagged not in (None, entry.flagged)
             or any(entry.metadata.get(key, ...) != want for key, want in self.metadata.items())
+            or any(entry.facets.get(name) not in values for name, values in self.facets.items())
             or (prefix and not any(s.startswith(prefix) for s in (entry.id, short_hash(entry.id))))
             or (self.before and (entry.updated_at, entry.id) >= self.before)
         )

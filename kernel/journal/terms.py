@@ -1,4 +1,4 @@
-"""The terms under which every store indexes a session: its words, and its metadata.
+"""The terms under which every store indexes a session: its words, metadata and facets.
 
 A word is a run of letters and digits, compared without case, accents or width. Scripts that are
 written without spaces have no such runs to go by, so their text is indexed as short overlapping
@@ -105,6 +105,11 @@ def _patterns() -> tuple[re.Pattern[str], ...]:
 def metadata_digests(metadata: Mapping[str, Any]) -> list[bytes]:
     """A digest of each item. Items that are equal in Python get the same one."""
     return [_digest(_encode_sorted(_plain(item))) for item in metadata.items()]
+
+
+def facet_digest(name: str, value: str) -> bytes:
+    """It differs from that of any item of metadata, so the two can share an index."""
+    return _digest(f"facet {name}={value}".encode(errors="surrogatepass"))
 
 
 def _digest(data: bytes) -> bytes:

@@ -9,12 +9,13 @@ from typing import Generic
 
 import asyncpg
 import msgspec
+from msgspec.structs import replace
 
 from greenroom.bus import Cursor, Event, InvalidArgument, Placed, RuntimeStopped
 from greenroom.kernel import JournalError, SessionDamaged
 from greenroom.kernel.journal import PARTITIONS, BadRecord, Codec, Query, View, wanted_words
 
-from . import rows, schema
+from . import listing, rows, schema
 from .batch import E
 from .commit import Committer
 from .database import FAILURES, Database
@@ -26,6 +27,7 @@ from .subscriptions import PostgresSubscriptions
 
 _PAGE_BYTES = 4 << 20
 _ANY_SEQ = 2**62
+_SIFTED_AT_ONCE = 2000
 
 _PAGE = f"""
 select seq, line from (
@@ -37,15 +39,6 @@ _BACKWARDS = _PAGE.format("desc", "<")
 _FORWARDS = f"""{_PAGE.format("asc", ">")}
 union all select 0, null from sessions where id = $1 and seq > $2  -- its last events are missing
     and not exists (select from events where session = $1 and seq > $2)
-"""
-_LIST = "select entry from sessions where {page}"
-# Left to itself, the planner walks back in time through every row in the hope of filling a page
-# early. That pays only if many rows match, so ask the index first.
-_FILTER = """
-with matching as materialized (select * from sessions where {indexed}),
-first as (select * from matching limit 2000), few as (select count(*) < 2000 as yes from first)
-(select entry from first where (select yes from few) and {page})
-union all (select entry from sessions where not (select yes from few) and {page})
 """
 _SEARCH = """
 select entry from sessions where not hidden and id in (
@@ -136,6 +129,8 @@ class PostgresJournal(Generic[E]):
         self._codec = Codec(view.topics)
         self._decode_entry = msgspec.json.Decoder(view.entry_type).decode
         self._committer: Committer[E] | None = None
+        self._up_to_date = False
+        """Whether the tables have this release's columns. A reader cannot add them."""
         self._open = False
         self._closing: asyncio.Task[None] | None = None
 
@@ -166,6 +161,7 @@ class PostgresJournal(Generic[E]):
                 await schema.create(self._database, connection)
             if await schema.exists(self._database, connection):
                 self.store_id = await connection.fetchval("select id::text from store")
+                self._up_to_date = not await schema.lacking(self._database, connection)
         finally:
             connection.terminate()
 
@@ -280,41 +276,24 @@ class PostgresJournal(Generic[E]):
         return copy(self._cached(session_id)) or (found[0] if found else None)
 
     async def entries(self, query: Query) -> list[E]:
-        conditions, arguments = ["not hidden"], list[object]()
+        if not query.facets and query.tenant is None:
+            return await self._listed(query)
+        if not self._up_to_date:
+            self._check_open()
+            with suppress(*FAILURES):  # a writer may have come since
+                await self._find_store()
+        wider = query if self._up_to_date else replace(query, tenant=None, facets={})
+        found: list[E] = []
+        while page := await self._listed(wider):
+            found += filter(query.matches, page)
+            if len(found) >= query.limit or len(page) < wider.limit:
+                break
+            wider = replace(wider, before=(page[-1].updated_at, page[-1].id), limit=_SIFTED_AT_ONCE)
+        return found[: query.limit]
 
-        def require(condition: str, *values: object) -> None:
-            numbers = range(len(arguments) + 1, len(arguments) + 1 + len(values))
-            conditions.append(condition.format(*(f"${number}" for number in numbers)))
-            arguments.extend(values)
-
-        time, given_time = "updated_at", "{}"
-        if query.tenant is not None:
-            time, given_time = schema.TENANT_TIME, "({}::timestamptz at time zone 'UTC')"
-            require("tenant = {}", rows.tenant_key(query.tenant))
-        if query.metadata:
-            require("metadata @> {}", rows.tokens_of(query.metadata, query.tenant))
-        indexed = " and ".join(conditions)
-        if query.top_level:
-            require("parent is null")
-        if query.parent is not None:
-            require("parent = {}", raw(query.parent))
-        if query.root is not None:
-            require("(root = {0} or id = {0} and root is null)", raw(query.root))
-        for flag, wanted in (("archived", query.archived), ("flagged", query.flagged)):
-            if wanted is not None:
-                require(flag if wanted else f"not {flag}")
-        if query.prefix:
-            span = raw(query.prefix), raw(query.prefix) + b"\xff"  # no UTF-8 holds this byte
-            require("(id between {0} and {1} or hash between {0} and {1})", *span)
-        if query.before:
-            require(f"({time}, id) < ({given_time}, {{}})", query.before[0], raw(query.before[1]))
-        page = (
-            f"{' and '.join(conditions)} order by {time} desc, id desc limit ${len(arguments) + 1}"
-        )
-        statement = _FILTER if query.metadata else _LIST
-        return await self._entries(
-            statement.format(indexed=indexed, page=page), *arguments, query.limit
-        )
+    async def _listed(self, query: Query) -> list[E]:
+        statement, arguments = listing.select(query)
+        return await self._entries(statement, *arguments)
 
     async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
         words = [word.decode() for word in wanted_words(text)]

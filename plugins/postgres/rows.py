@@ -3,13 +3,15 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import msgspec
 
 from greenroom.bus import Event
 from greenroom.kernel.journal import Entry, View, indexed_words, partition_of, short_hash
-from greenroom.kernel.journal.terms import metadata_digests
+from greenroom.kernel.journal.terms import facet_digest, metadata_digests
 
 Row = tuple[Any, ...]
 
@@ -40,21 +42,22 @@ with {FENCE}, appended as (
     select * from unnest(
         $11::bytea[], $12::smallint[], $13::bytea[], $14::bytea[], $15::bytea[], $16::bigint[],
         $17::timestamptz[], $18::timestamptz[], $19::boolean[], $20::boolean[], $21::boolean[],
-        $22::text[], $23::bytea[], $24::bytea[]
+        $22::text[], $23::bytea[], $24::bytea[], $25::text[]
     ) as given (
         id, partition, hash, root, parent, seq, updated_at, wake_at, archived, hidden, flagged,
-        metadata, entry, tenant
+        metadata, entry, tenant, facets
     ) where (select held from verdict)
 ), created as (
     insert into sessions
     select id, partition, hash, root, parent, seq, updated_at, wake_at, archived, hidden, flagged,
-        string_to_array(metadata, ' '), entry, tenant
+        string_to_array(metadata, ' '), entry, tenant, string_to_array(facets, ' '), seq
     from entries where hash is not null
 ), changed as (
     update sessions set
         (seq, updated_at, wake_at, archived, hidden, flagged, entry) =
         (e.seq, e.updated_at, e.wake_at, e.archived, e.hidden, e.flagged, e.entry),
-        metadata = coalesce(string_to_array(e.metadata, ' '), sessions.metadata)
+        metadata = coalesce(string_to_array(e.metadata, ' '), sessions.metadata),
+        facets = string_to_array(e.facets, ' '), facets_seq = e.seq
     from entries e where e.hash is null and sessions.id = e.id
 ) select held from verdict
 """
@@ -64,7 +67,7 @@ def columns(events: Sequence[Row], sessions: Sequence[Row]) -> list[Row]:
     """The arguments of `COMMIT` from `$4` on."""
     return [
         *(zip(*events, strict=True) if events else [()] * 7),
-        *(zip(*sessions, strict=True) if sessions else [()] * 14),
+        *(zip(*sessions, strict=True) if sessions else [()] * 15),
     ]
 
 
@@ -97,6 +100,15 @@ def words_column(text: str | None, tenant: str | None) -> str | None:
 def tokens_of(metadata: Mapping[str, Any], tenant: str | None) -> list[str]:
     tokens = [each.hex() for each in metadata_digests(metadata)]
     return [*tokens, tenant_word(tenant)] if tokens and tenant is not None else tokens
+
+
+@lru_cache(1024)
+def facet_token(name: str, value: str) -> str:
+    return facet_digest(name, value)[:8].hex()
+
+
+def facets_column(entry: Entry) -> str:
+    return " ".join(starmap(facet_token, entry.facets.items()))
 
 
 def tenant_key(tenant: str | None) -> bytes | None:
@@ -142,4 +154,5 @@ def session_row(entry: Entry, stored: Entry | None) -> Row:
         " ".join(tokens_of(entry.metadata, entry.tenant)) if new_metadata else None,
         _encode(entry),
         tenant_key(entry.tenant) if stored is None else None,
+        facets_column(entry),
     )

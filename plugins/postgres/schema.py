@@ -86,12 +86,22 @@ words_version is null and words is not null and encode(line, 'escape') ~ '\\[23]
 TENANT_TIME = "(updated_at at time zone 'UTC')"
 """Only the tenants' index has this order, so no plan walks through all sessions to get it."""
 
-_ADDITIONS = f"""
+OLD_FACETS = "facets_seq is distinct from seq"
+"""The sessions that an earlier release wrote last. It leaves their facets as they were."""
+
+_ADDITIONS = {  # each under the name of an index that it makes
+    "events_with_old_words": f"""
 alter table sessions add column tenant bytea;
 create index on sessions (tenant, {TENANT_TIME}, id) where tenant is not null;
 alter table events add column words_version smallint;
 create index events_with_old_words on events (partition, position) where {OLD_WORDS};
-"""
+""",
+    "sessions_with_old_facets": f"""
+alter table sessions add column facets text[] collate "C", add column facets_seq bigint;
+create index on sessions using gin (facets) with (gin_pending_list_limit = 256);
+create index sessions_with_old_facets on sessions (partition, id) where {OLD_FACETS};
+""",
+}
 
 _RELATIONS = """
 select relname from pg_class join pg_namespace space on space.oid = relnamespace where nspname = $1
@@ -118,7 +128,7 @@ async def exists(database: Database, connection: Connection) -> bool:
 
 async def create(database: Database, connection: Connection) -> None:
     """Make the store, or bring it up to date. Any number of processes may do so at once."""
-    if await exists(database, connection) and await _has_additions(database, connection):
+    if await exists(database, connection) and not await lacking(database, connection):
         return
     if (encoding := await connection.fetchval("show server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise JournalError(f"the database of {database.label} is {encoding}; use one that is UTF8")
@@ -130,10 +140,11 @@ async def create(database: Database, connection: Connection) -> None:
             if not await connection.fetchval("select to_regnamespace($1)", f'"{database.schema}"'):
                 await connection.execute(f'create schema "{database.schema}"')
             await connection.execute(_TABLES)
-        if not await _has_additions(database, connection):
-            await connection.execute(_ADDITIONS)
+        for addition in await lacking(database, connection):
+            await connection.execute(addition)
 
 
-async def _has_additions(database: Database, connection: Connection) -> bool:
-    statement = f"{_RELATIONS} and relname = 'events_with_old_words'"
-    return bool(await connection.fetch(statement, database.schema))
+async def lacking(database: Database, connection: Connection) -> list[str]:
+    """The statements that would bring the store up to date."""
+    names = {row[0] for row in await connection.fetch(_RELATIONS, database.schema)}
+    return [addition for name, addition in _ADDITIONS.items() if name not in names]

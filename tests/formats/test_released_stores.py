@@ -93,6 +93,19 @@ async def test_a_stored_approval_has_the_time_of_its_event(store, version):
         assert runtime.awake == 0
 
 
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_filters_agree_with_the_whole_list(store, version, read_only):
+    async with Runtime(store, resume=False, read_only=read_only) as runtime:
+        everything = await runtime.sessions.list(archived=None)
+        assert len({info.state for info in everything}) > 2
+        for name in ("state", "agent", "tenant"):
+            for value in {getattr(info, name) for info in everything} - {None}:
+                found = await runtime.sessions.list(archived=None, **{name: value})
+                assert found == [info for info in everything if getattr(info, name) == value]
+        assert await runtime.sessions.tenants() == (["acme", "globex"] if version == "v2" else [])
+        assert FAR_OFF in [each.timer.at for each in await runtime.sessions.timers()]
+
+
 async def test_the_sessions_carry_on(store):
     hang = Gate("hang")
     async with Runtime(store, agents=agents(hang)) as runtime:

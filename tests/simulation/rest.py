@@ -176,6 +176,12 @@ async def compare_answers(life):
             told = await life.runtime.tenant(ledger.created.tenant).usage()
             charged = sum(event.data.usage.total_tokens for event in ledger.of("usage.charged"))
             record.require(told.total_tokens == charged, "answers fit events", ledger.id, told)
+    with Client(life).expecting():
+        everything = await sessions.list(archived=None)
+        for state in sorted({info.state for info in everything}):
+            found = [info.id for info in await sessions.list(archived=None, state=state)]
+            wanted = [info.id for info in everything if info.state == state]
+            record.require(found == wanted, "answers fit events", state, found, wanted)
     for story in record.sessions():
         with Client(life).expecting():
             session = await sessions.get(story.id)

@@ -4,12 +4,13 @@ import sys
 from contextlib import aclosing
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Any, get_args
 
 import click
 from msgspec.structs import replace
 
 from greenroom import Approval, Page, Question, Session, Status
+from greenroom.actors.values.records import State
 
 from ..config import flags
 from ..config.settings import Settings
@@ -28,6 +29,16 @@ _limit = click.option(
 @click.option("--archived", is_flag=True, help="Only the archived ones.")
 @click.option("--all", "both", is_flag=True, help="The archived ones too.")
 @click.option("--parent", metavar="SESSION", help="The children of this session.")
+@click.option(
+    "--state",
+    metavar="STATE",
+    type=click.Choice(get_args(State)),
+    multiple=True,
+    callback=lambda _, __, states: states or None,
+    help=f"Only those in this state: {', '.join(get_args(State))}. Repeatable.",
+)
+@click.option("--agent", metavar="NAME", help="Only this agent's.")
+@click.option("--tenant", metavar="NAME", help="Only this tenant's.")
 @flags.pairs("--metadata", "Only those with this metadata. Repeatable.")
 @_limit
 @click.option("--cursor", metavar="CURSOR", help="Go on from an earlier page.")

@@ -13,13 +13,19 @@ import { showApprovals, watchApprovals } from "./views/approvals.js";
 import { showBus } from "./views/bus.js";
 import { showConversation } from "./views/conversation.js";
 import { bindKeys } from "./views/keys.js";
+import { showSchedules } from "./views/schedules.js";
 import { SessionList } from "./views/session-list.js";
+import { showSubscriptions } from "./views/subscriptions.js";
+import { showTenants } from "./views/tenants.js";
 import { showTree } from "./views/tree.js";
 
 const VIEWS = new Map([
   ["approvals", showApprovals],
   ["tree", showTree],
   ["bus", showBus],
+  ["subscriptions", showSubscriptions],
+  ["schedules", showSchedules],
+  ["tenants", showTenants],
 ]);
 
 let shown = null;
@@ -53,7 +59,11 @@ function navigate() {
   document.querySelector("nav a").href = tab === "sessions" ? "#/" : lastSession;
   if (tab === "sessions") lastSession = location.hash || "#/";
   document.body.classList.toggle("at-start", show === showStart);
-  document.getElementById("view").replaceChildren(root);
+  const main = document.getElementById("view");
+  const hadFocus = main.contains(document.activeElement);
+  main.replaceChildren(root);
+  if (hadFocus) main.focus(); // or Tab would start again from the top of the page
+  if (show === showStart && route.tenant) list.startOver(route.tenant);
   list.select(id);
   show(root, route, shown.signal);
 }
@@ -62,6 +72,7 @@ takeTokenFromLink();
 const list = new SessionList(document.getElementById("sessions"));
 bindTheme(document.getElementById("theme"));
 bindKeys(list);
+document.getElementById("skip").onclick = () => document.getElementById("view").focus();
 watchApprovals();
 startRefreshing();
 addEventListener("hashchange", navigate);

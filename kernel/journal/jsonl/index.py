@@ -238,8 +238,11 @@ class Index(Generic[E]):
             all_keys = {**(stored.keys or {}), **new_keys}
             keys += [(row.number, _key_digest(salt, key), seq) for key, seq in all_keys.items()]
             runs += [(at, row.number, seq) for at, seq in {**new_runs, **stored.runs}.items()]
-            old = self._entry(row.entry.padded).metadata if row.entry else {}
-            if stored.entry.metadata != old:
+            old = self._entry(row.entry.padded) if row.entry else None
+            if not old or (old.metadata, old.facets) != (
+                stored.entry.metadata,
+                stored.entry.facets,
+            ):
                 self._untag(row)
                 tags += self._tags(row.number, entry)
         places = zip(slots.store(db, entries), self._add_words(rows, updates), strict=True)
@@ -283,7 +286,7 @@ class Index(Generic[E]):
 
     def _tags(self, number: int, padded: bytes) -> list[tuple[int, int, int]]:
         entry = self._entry(padded)
-        return [(tag, tenant_code(entry.tenant), number) for tag in tags_of(entry.metadata)]
+        return [(tag, tenant_code(entry.tenant), number) for tag in tags_of(entry)]
 
     def _untag(self, row: _Row) -> None:
         if row.entry:

@@ -190,7 +190,7 @@ class JsonlJournal(Generic[E]):
     async def entries(self, query: Query) -> list[E]:
         store = await self._fresh()
         recent = store.backlog.entries()
-        lane: Lane = "filter" if query.metadata else "list"
+        lane: Lane = "filter" if query.metadata or query.facets else "list"
         indexed = await store.query(lambda index: index.entries(query, recent), lane)
         matching = (entry for entry in recent.values() if entry and query.matches(entry))
         return _latest([*indexed, *matching], query.limit)

@@ -2,12 +2,12 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from itertools import starmap
 
-from ..port import AT_ONCE, Query
-from ..terms import metadata_digests
+from ..port import AT_ONCE, Entry, Query
+from ..terms import facet_digest, metadata_digests
 
 MICROSECOND = timedelta(microseconds=1)
 Term = tuple[str, Sequence[object]]
@@ -16,6 +16,7 @@ Term = tuple[str, Sequence[object]]
 _LAST_CHARACTER = "\U0010ffff"
 _FEW = 2000
 _RAREST_FIRST = "zqxjkvbywgpfmucdlhrsnioate"
+_HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE {} AND (tenant, session) = (sessions.tenant, number))"
 _IN_SLOT = "CAST(data AS TEXT) GLOB ? AND instr(data, ?)"
 _HOLDS = f"""(
     EXISTS (SELECT 1 FROM slots WHERE slot = words AND {_IN_SLOT})
@@ -36,9 +37,21 @@ def tenant_code(tenant: str | None) -> int:
     return int.from_bytes(digest) + 1
 
 
-def tags_of(metadata: Mapping[str, Any]) -> set[int]:
-    """Two bytes for each item: enough to narrow a list, and too few to give a deleted one away."""
-    return {int.from_bytes(digest[:2]) for digest in metadata_digests(metadata)}
+def tags_of(entry: Entry) -> set[int]:
+    facets = starmap(facet_digest, entry.facets.items())
+    return set(map(_tag, (*metadata_digests(entry.metadata), *facets)))
+
+
+def _tag(digest: bytes) -> int:
+    """Two bytes: enough to narrow a list, and too few to give a deleted item away."""
+    return int.from_bytes(digest[:2])
+
+
+def _wanted_tags(query: Query) -> list[str]:
+    """Conditions on a row of `tags`. A session that matches has a row for each."""
+    choices = [[digest] for digest in metadata_digests(query.metadata)]
+    choices += [[facet_digest(name, v) for v in values] for name, values in query.facets.items()]
+    return [f"tag IN ({', '.join(str(_tag(each)) for each in some)})" for some in choices]
 
 
 def holds(word: bytes) -> Term:
@@ -58,15 +71,12 @@ def select(db: sqlite3.Connection, query: Query, more: Sequence[Term] = ()) -> T
     in_family = query.parent is not None or query.root is not None
     must_sort = bool(query.prefix) or query.root is not None
     tenant = tenant_code(query.tenant)
-    tagged = f"FROM tags WHERE tag = ?{f' AND tags.tenant = {tenant}' if tenant else ''}"
-    count = f"SELECT count(*) FROM (SELECT 1 {tagged} LIMIT {_FEW})"
-    tags = sorted((db.execute(count, (t,)).fetchone()[0], t) for t in tags_of(query.metadata))
-    has_tag = (
-        "EXISTS (SELECT 1 FROM tags WHERE (tag, tenant, session) = (?, sessions.tenant, number))"
-    )
-    terms += [(has_tag, [tag]) for _, tag in tags[:4]]
+    own = f" AND tags.tenant = {tenant}" if tenant else ""
+    count = f"SELECT count(*) FROM (SELECT 1 FROM tags WHERE {{}}{own} LIMIT {_FEW})"
+    tags = sorted((db.execute(count.format(t)).fetchone()[0], t) for t in _wanted_tags(query))
+    terms += [(_HAS_TAG.format(tag), ()) for _, tag in tags[:4]]
     if tags and tags[0][0] < _FEW:  # with more, a walk back in time soon fills a page
-        terms.append((f"number IN (SELECT session {tagged})", [tags[0][1]]))
+        terms.append((f"number IN (SELECT session FROM tags WHERE {tags[0][1]}{own})", ()))
         source, must_sort = "sessions NOT INDEXED", True
     elif tenant and not in_family:
         terms.append(("tenant != 0 AND tenant = ?", [tenant]))

@@ -187,6 +187,48 @@ class Conformance:
         assert [await late.cancel(), await late.cancel()] == [True, False]
         assert await session.timers() == []
 
+    async def test_sessions_are_listed_by_state_agent_and_tenant(self, host, tmp_path):
+        async def ids(sessions=host.sessions, **filters):
+            return [info.id for info in await sessions.list(**filters)]
+
+        acme = host.tenant("acme").sessions
+        await (await host.sessions.create("closed")).close()
+        await asking(await host.sessions.create("asks", incognito=True))
+        await acme.create("idle", agent="halting")
+        running, turn = await halted(host, tmp_path / "gate")
+        [of_acme] = await ids(tenant="acme")
+        assert await ids(state="streaming") == [running.id]
+        assert await ids(agent="halting") == [running.id, of_acme]
+        assert await ids(agent="halting", state="idle", tenant="acme") == [of_acme]
+        assert await ids(acme, state="idle", tenant="acme") == ["idle"]
+        assert await ids(acme, tenant="globex") == await ids(agent="gone") == []
+        some = {"state": ["closed", "awaiting_approval"], "limit": 1}
+        first = await host.sessions.list(**some)
+        last = await host.sessions.list(**some, cursor=first.cursor)
+        assert ([info.id for info in first + last], last.cursor) == (["asks", "closed"], None)
+        await turn.cancel()
+        assert [await ids(state=each) for each in ("streaming", "cancelled")] == [[], [running.id]]
+        for wrong in ("running", ["idle", "failed"], [], "", 3):
+            with pytest.raises(g.InvalidArgument, match="state"):
+                await host.sessions.list(state=wrong)
+        assert await host.sessions.tenants() == await acme.tenants() == ["acme"]
+        assert await host.tenant("globex").sessions.tenants() == []
+        assert await host.sessions.problems() == []
+
+    async def test_the_timers_of_all_sessions_come_soonest_first(self, host):
+        acme = host.tenant("acme").sessions
+        late, paused, soon = [await each.create() for each in (host.sessions, host.sessions, acme)]
+        await late.send("late", at=datetime(2099, 1, 1, tzinfo=UTC))
+        await paused.send("paused", at=timedelta(hours=1))
+        await paused.archive()
+        await soon.schedule("soon", cron="0 9 * * *", zone="Europe/Paris")
+        found = [(each.timer.text, each.paused) for each in await host.sessions.timers()]
+        assert found == [("soon", False), ("late", False), ("paused", True)]
+        [own], [first] = await acme.timers(), await host.sessions.timers(limit=1)
+        assert (own.session_id, [own.timer]) == (soon.id, await soon.timers())
+        await (await host.sessions.get(first.session_id)).cancel_timer(first.timer.turn_id)
+        assert await acme.timers() == []
+
     async def test_a_tool_waits_for_its_approval(self, host):
         session = await host.sessions.create()
         turn, approval = await asking(session)
@@ -425,6 +467,9 @@ class Conformance:
         assert 0 < refusal.value.retry_after <= 60
         now, spent = datetime.now(UTC), g.Usage(10, 3, 0.5)
         assert await acme.usage_by_model(until=now) == {"test:halting": spent}
+        [(day, models)] = (await acme.usage_by_day()).items()
+        assert (now.date() - day).days in (0, 1) and models == {"test:halting": spent}
+        assert await acme.usage_by_day(since=now) == {}
         assert (await acme.usage(), await acme.usage(since=now)) == (spent, g.Usage())
         with pytest.raises(g.InvalidArgument):
             await acme.usage(since=datetime(2030, 1, 1))

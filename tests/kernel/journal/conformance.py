@@ -174,6 +174,21 @@ class Conformance:
         assert await listed(journal, root="root") == ["root", "leaf", "child"]
         assert await listed(journal, root="child") == []
         assert (await journal.entry("unseen")).hidden
+        assert await listed(journal, hidden=True, facets={"notes": ["0"]}) == ["unseen"]
+
+    async def test_facets_filter_by_present_values_and_any_of_several(self, journal):
+        for count, name in enumerate("abcd"):
+            await write(journal, name, *["note"] * count, tenant="acme" if count else None)
+        assert await listed(journal, facets={"notes": ["1"]}) == ["b"]
+        await journal.append([noted("b", 3), marked("b", 4, flagged=True, metadata={"notes": "1"})])
+        assert await listed(journal, facets={"notes": ["1"]}) == []
+        some = {"notes": ["0", "2"]}
+        assert await listed(journal, facets=some) == ["c", "b", "a"]
+        assert await listed(journal, facets=some, limit=1, before=(at(0), "c")) == ["b"]
+        assert await listed(journal, facets=some, tenant="acme") == ["c", "b"]
+        assert await listed(journal, facets=some, metadata={"notes": "1"}) == ["b"]
+        assert await listed(journal, facets=some | {"flagged": ["False"]}) == ["c", "a"]
+        assert await listed(journal, facets={"other": ["2"]}) == []
 
     async def test_metadata_matches_whole_values(self, journal):
         values = {"a": {"n": 1, "tags": ["x", "y"]}, "b": {"n": "1", "none": None}, "c": {}}

@@ -32,6 +32,10 @@ class Marked(Struct, frozen=True):
 class NotesEntry(Entry, kw_only=True):
     notes: int = 0
 
+    @property
+    def facets(self):
+        return {"notes": str(self.notes), "flagged": str(self.flagged)}
+
 
 class NotesView:
     entry_type = NotesEntry

@@ -7,9 +7,11 @@ from tests.kernel.journal.notes import marked, noted, opened, write
 
 pytest.importorskip("asyncpg")
 
+OLD_FACETS = "facets_seq is distinct from seq"
 ROWS_READ = "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables"
 AS_RELEASED = """
 alter table events drop column words_version; alter table sessions drop column tenant;
+alter table sessions drop column facets, drop column facets_seq;
 update events set words = '{我想改机票,café}' where session = 'a' and words is not null
 """
 
@@ -36,6 +38,32 @@ async def test_so_are_those_that_it_wrote_after_a_rollback(start, sql):
     await journal.close()
     await sql("update events set words = '{café}', words_version = null where seq = 2")
     assert await found(await start(), "cafe") == ["a"]
+
+
+async def test_a_reader_filters_a_store_of_an_earlier_release_before_and_after_its_upgrade(start, sql):
+    journal = await start()
+    for name, notes in (("a", 1), ("b", 0), ("c", 0)):
+        await write(journal, name, *["note"] * notes)
+    await journal.close()
+    await sql(AS_RELEASED)
+    reader = await start(read_only=True)
+    assert await listed(reader, facets={"notes": ["1"]}, limit=1) == ["a"]
+    assert await listed(reader, tenant="acme") == []
+    await write(await start(), "d", "note", tenant="acme")
+    assert await listed(reader, facets={"notes": ["1"]}) == ["d", "a"]
+    assert await sql(f"select from sessions where {OLD_FACETS}", fetch=True) == []
+
+
+async def test_facets_that_an_earlier_release_left_behind_mislead_nobody(start, sql):
+    await write(journal := await start(), "a")
+    await sql("create table earlier as select facets, facets_seq from sessions")
+    await journal.append([noted("a", 2)])
+    await journal.close()
+    await sql("update sessions set (facets, facets_seq) = (select * from earlier)")
+    for read_only in (True, False):
+        journal = await start(read_only=read_only)
+        assert [await listed(journal, facets={"notes": [n]}) for n in "01"] == [[], ["a"]]
+    assert await sql(f"select from sessions where {OLD_FACETS}", fetch=True) == []
 
 
 @pytest.mark.slow
@@ -72,5 +100,6 @@ async def test_a_tenant_or_a_filter_reads_no_rows_of_others(start, sql, plan, an
         assert len(await listed(journal, tenant="own", **more)) == 5
     for limit in (1, 100):
         assert await listed(journal, metadata={"u": 7}, top_level=True, limit=limit) == ["s7"]
+    assert await listed(journal, facets={"notes": ["0", "2"]}, top_level=True) == []
     assert max(read) < 50, read
     assert await listed(journal, metadata={"p": 1}, limit=2) == ["s5999", "s5998"]

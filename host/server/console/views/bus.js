@@ -1,8 +1,10 @@
 // The live bus. Every event is counted, but only the newest are kept, and only those are parsed.
 
+import { parse } from "../client/json.js";
 import { follow } from "../client/stream.js";
+import { isAimedAt } from "../operations/steady.js";
 import { batched, h, patch } from "../ui/dom.js";
-import { clock, counted, oneLine, whole } from "../ui/format.js";
+import { clock, counted, literal, oneLine, whole } from "../ui/format.js";
 import { busHref } from "../ui/routes.js";
 import { empty, heading, sessionLink } from "../ui/widgets.js";
 
@@ -62,7 +64,7 @@ export function showBus(root, { topic = "**" }, signal) {
   }
 
   function onFrame(frame) {
-    if (frame.type === "bus.gap") missed += JSON.parse(frame.data).data.missed;
+    if (frame.type === "bus.gap") missed += parse(frame.data).data.missed;
     else seen += 1;
     keep(frame);
     if (rate < BUSY_RATE && seen - counter < BUSY_RATE) repaint();
@@ -79,13 +81,15 @@ export function showBus(root, { topic = "**" }, signal) {
   }
 
   function paint() {
+    const isHeld = !paused && isAimedAt(list, ".event");
     patch(
       tally,
       `${counted(seen, "event")} · ${whole(rate)}/s`,
+      isHeld && " · held while you point",
       seen > KEPT && ` · newest ${KEPT} shown`,
       missed > 0 && ` · ${whole(missed)} missed`,
     );
-    if (paused) return;
+    if (paused || isHeld) return;
     const rows = frames
       .slice(-KEPT)
       .reverse()
@@ -131,7 +135,7 @@ export function showBus(root, { topic = "**" }, signal) {
 
 function row(frame, onOpen) {
   if (frame.notice) return h("p.note", { "data-tone": "warn" }, h("span", null, frame.notice));
-  const event = JSON.parse(frame.data);
+  const event = parse(frame.data);
   const details = h(
     "details.event",
     null,
@@ -148,7 +152,7 @@ function row(frame, onOpen) {
     if (!details.open) return;
     onOpen();
     if (details.children.length > 1) return;
-    const text = JSON.stringify(event, null, 2);
+    const text = literal(event);
     const cut =
       text.length > LONGEST_DATA && `\n… ${whole(text.length - LONGEST_DATA)} more characters`;
     const link = event.session_id && sessionLink(event.session_id, "Open the session");

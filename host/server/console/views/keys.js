@@ -22,6 +22,10 @@ export function bindKeys(list) {
     ["2", ["Approvals", view("approvals")]],
     ["3", ["Supervision", view("tree")]],
     ["4", ["Bus", view("bus")]],
+    ["5", ["Subscriptions", view("subscriptions")]],
+    ["6", ["Schedules", view("schedules")]],
+    ["7", ["Tenants", view("tenants")]],
+    ["v", ["Go into the view; Tab then moves through it", focus("#view")]],
     ["?", ["This list", showKeys]],
   ]);
 

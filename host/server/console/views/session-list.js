@@ -2,6 +2,8 @@
 
 import * as api from "../client/api.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
+import { SessionFilters } from "../operations/session-filters.js";
+import { isAimedAt, onAimChange, SteadyOrder } from "../operations/steady.js";
 import { createSession } from "../session/session-actions.js";
 import { h, patch } from "../ui/dom.js";
 import { ago, cost, counted, nameOf, tokensOf } from "../ui/format.js";
@@ -10,7 +12,6 @@ import { empty, failure, stateBadge, time } from "../ui/widgets.js";
 
 const PAGE = 50;
 const TYPING_MS = 150;
-const HOLD_MS = 1200; // rows are not reordered for this long after the operator points at one
 
 export class SessionList {
   #search = h("input", {
@@ -18,6 +19,7 @@ export class SessionList {
     placeholder: "Search sessions",
     "aria-label": "Search sessions",
   });
+  #filters = new SessionFilters(() => this.#turnTo([]));
   #tabs = h("div.tabs");
   #rows = h("div.rows");
   #pager = h("footer.pager");
@@ -26,7 +28,7 @@ export class SessionList {
   #page = null;
   #error = null;
   #asked = 0;
-  #heldUntil = 0;
+  #order = new SteadyOrder((info) => info.id);
   #selected = null;
   #refresh = coalesced(() => this.#load());
 
@@ -36,15 +38,15 @@ export class SessionList {
       { onclick: createSession, "aria-label": "New session" },
       "New",
     );
-    root.append(h("header", null, this.#search, create), this.#tabs, this.#rows, this.#pager);
+    const header = h("header", null, this.#search, create);
+    root.append(header, this.#filters.element, this.#tabs, this.#rows, this.#pager);
     let typing;
     this.#search.oninput = () => {
       clearTimeout(typing);
       typing = setTimeout(() => this.#turnTo([]), TYPING_MS);
     };
-    root.onkeydown = (event) => this.#onKey(event);
-    this.#rows.onpointermove = () => this.#hold();
-    this.#rows.onpointerleave = this.#rows.onclick = () => (this.#heldUntil = 0);
+    header.onkeydown = this.#rows.onkeydown = (event) => this.#onKey(event);
+    onAimChange(this.#rows, "li", () => this.#paint());
     onRefresh(this.#refresh);
     this.#refresh();
   }
@@ -52,6 +54,13 @@ export class SessionList {
   select(id) {
     this.#selected = id;
     this.#paint();
+  }
+
+  /** List all the current sessions, or all those of `tenant`. */
+  startOver(tenant) {
+    this.#search.value = "";
+    this.#filters.reset(tenant);
+    this.#turnTo([], false);
   }
 
   focusSearch() {
@@ -67,15 +76,10 @@ export class SessionList {
     const from = focused >= 0 || typing ? focused : links.findIndex((link) => link.ariaCurrent);
     if (from + step < 0) this.#search.focus();
     else links[Math.min(from + step, links.length - 1)]?.focus();
-    this.#hold();
   }
 
   get #query() {
     return this.#search.value.trim();
-  }
-
-  #hold() {
-    this.#heldUntil = performance.now() + HOLD_MS;
   }
 
   #onKey(event) {
@@ -89,7 +93,6 @@ export class SessionList {
   async #turnTo(cursors, archived = this.#archived) {
     this.#cursors = cursors;
     this.#archived = archived;
-    this.#heldUntil = 0;
     this.#page &&= { ...this.#page, cursor: null, stale: true };
     await this.#load();
     this.#rows.scrollTop = 0;
@@ -99,24 +102,36 @@ export class SessionList {
     const asked = ++this.#asked;
     const query = this.#query;
     const place = { archived: this.#archived, cursor: this.#cursors.at(-1), limit: PAGE };
-    const reading = query ? api.searchSessions(query, PAGE) : api.listSessions(place);
+    const reading = query
+      ? api.searchSessions(query, PAGE)
+      : api.listSessions({ ...place, ...this.#filters.query });
     const [page, error] = await reading.then(
       (page) => [page, null],
       (error) => [null, error],
     );
     if (asked !== this.#asked) return;
     const current = this.#page && !this.#page.stale;
-    if (current && performance.now() < this.#heldUntil) return void this.#refresh();
+    if (!current) this.#order.release();
+    if (page) this.#filters.findAgents();
     if (page || !current || error.status) [this.#page, this.#error] = [page, error];
     this.#paint();
   }
 
   #paint() {
     const sessions = this.#page?.sessions ?? [];
-    const tabStop = sessions.find((info) => info.id === this.#selected) ?? sessions[0];
-    const rows = sessions.map((info) => row(info, info.id === this.#selected, info === tabStop));
-    patch(this.#rows, rows.length ? h("ul", null, rows) : this.#nothing());
-    patch(this.#tabs, this.#query ? this.#matches(sessions.length) : this.#kinds());
+    const { rows, withheld } = this.#order.arrange(sessions, isAimedAt(this.#rows, "li"));
+    const tabStop = rows.find(({ key }) => key === this.#selected) ?? rows[0];
+    const items = rows.map(({ key, item, gone }) =>
+      row(item, { selected: key === this.#selected, tabStop: key === tabStop.key, gone }),
+    );
+    patch(this.#rows, items.length ? h("ul", null, items) : this.#nothing());
+    patch(
+      this.#tabs,
+      this.#query ? this.#matches(sessions.length) : this.#kinds(),
+      withheld > 0 &&
+        h("span.withheld", { title: "Shown when you leave the list" }, `${withheld} new`),
+    );
+    this.#filters.element.hidden = Boolean(this.#query); // a search covers every session
     patch(this.#pager, !this.#query && this.#pages());
   }
 
@@ -127,6 +142,10 @@ export class SessionList {
       return empty("No match", "Search finds whole words of titles and messages, and ids.");
     if (this.#cursors.length)
       return empty("Nothing older", "These sessions have moved up the list.");
+    if (Object.keys(this.#filters.query).length) {
+      const clear = h("button", { onclick: () => this.startOver() }, "Clear the filters");
+      return empty("None fits", "No session fits all of these filters.", clear);
+    }
     if (this.#archived)
       return empty("Nothing is archived", "Archived sessions are kept read-only.");
     return empty("No sessions yet", "They appear here as soon as they are made.");
@@ -162,8 +181,13 @@ export class SessionList {
   }
 }
 
-function row(info, selected, tabStop) {
-  const notes = [info.agent, info.archived && "archived", info.incognito && "incognito"];
+function row(info, { selected, tabStop, gone }) {
+  const notes = [
+    info.tenant,
+    info.agent,
+    info.archived && "archived",
+    info.incognito && "incognito",
+  ];
   const link = {
     href: sessionHref(info.id),
     "aria-current": selected && "page",
@@ -171,7 +195,7 @@ function row(info, selected, tabStop) {
   };
   return h(
     "li",
-    { key: info.id },
+    { key: info.id, "data-gone": gone },
     h(
       "a.row",
       link,

@@ -1,106 +1,93 @@
-// The supervision tree, read once a second: mailboxes change without any event.
+// Supervision: what needs an operator, and the tree. Mailboxes change without any event.
 
 import * as api from "../client/api.js";
-import { coalesced } from "../client/refresh.js";
-import { h, patch } from "../ui/dom.js";
-import { whole } from "../ui/format.js";
-import { badge, failure, heading, sessionLink } from "../ui/widgets.js";
+import { ifAllowed, problems } from "../client/operations.js";
+import { figures, Sheet } from "../operations/sheet.js";
+import { failuresIn, total, treeTable } from "../operations/tree-table.js";
+import { attempt } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
+import { counted, when, whole } from "../ui/format.js";
+import { badge, heading, sessionLink, time } from "../ui/widgets.js";
 
 const READ_MS = 1000;
 const MOST_SESSIONS = 20;
-const MOST_CHILDREN = 100;
-const COLUMNS = ["Actor", "Kind", "State", "Restarts", "Mailbox"];
+const MOST_PROBLEMS = 100;
+const KINDS = {
+  quarantined: ["Quarantined", "Mend the cause, then unquarantine it."],
+  held: ["Held", "Deploy code that fits the run, or open the session and cancel its turn."],
+  damaged: ["Damaged", "Stop the server, and run greenroom repair."],
+};
 
 export function showTree(root, _route, signal) {
-  const body = h("div.sheet", null, h("p.empty", null, "Loading…"));
   const folded = new Set();
-  let picture = null;
+  const read = () => Promise.all([problems(MOST_PROBLEMS), ifAllowed(api.tree(MOST_SESSIONS))]);
+  const sheet = new Sheet({ what: "Supervision", read, draw, every: READ_MS, signal });
 
-  const refresh = coalesced(async () => {
-    try {
-      picture = await api.tree(MOST_SESSIONS);
-      paint();
-    } catch (error) {
-      if (error.status || !picture) patch(body, failure("The tree did not load", error, refresh));
-    }
-  }, signal);
-
-  function paint() {
-    const { root, awake } = picture;
-    patch(
-      body,
-      h(
-        "dl.figures",
-        null,
-        figure("Sessions awake", awake),
-        figure("Restarts", total(root, "restarts")),
-        figure("Messages in mailboxes", total(root, "mailbox")),
-      ),
-      h(
-        "table.tree",
-        null,
-        h(
-          "thead",
-          null,
-          h(
-            "tr",
-            null,
-            COLUMNS.map((name) => h("th", { scope: "col" }, name)),
-          ),
-        ),
-        h("tbody", null, rows(root, [])),
-      ),
-    );
-  }
-
-  function rows(node, above) {
-    const path = [...above, node.name];
-    const key = JSON.stringify(path);
-    const children = node.children ?? [];
-    const open = !folded.has(key);
-    const unlisted = children.length - MOST_CHILDREN;
-    const onclick = () => {
-      if (!folded.delete(key)) folded.add(key);
-      paint();
-    };
-    const name = children.length
-      ? h("button.fold", { "aria-expanded": String(open), onclick }, node.name)
-      : h("span.leaf", null, node.kind === "SessionActor" ? sessionLink(node.name) : node.name);
+  function draw([stuck, tree]) {
+    if (!tree) return [sessions(stuck), h("p.faint", null, "Only the operator sees the actors.")];
+    const states = new Map(stuck.map((each) => [each.session_id, KINDS[each.kind][0]]));
+    const about = `With the ${MOST_SESSIONS} awake sessions that have the most restarts and mail`;
     return [
+      figures({
+        "Sessions awake": whole(tree.awake),
+        Restarts: whole(total(tree.root, "restarts")),
+        "Messages in mailboxes": whole(total(tree.root, "mailbox")),
+      }),
+      sessions(stuck),
+      actors(failuresIn(tree.root)),
       h(
-        "tr",
-        { key },
-        h(
-          "th",
-          { scope: "row" },
-          h(
-            "div",
-            null,
-            above.map(() => h("span.indent")),
-            name,
-          ),
-        ),
-        h("td.faint", null, node.kind, unlisted > 0 && ` (${whole(unlisted)} children not shown)`),
-        h("td", null, node.running ? badge("Running", "good") : badge("Down", "bad")),
-        amount(node.restarts),
-        amount(node.mailbox),
+        "section.actors",
+        { "aria-label": "Tree" },
+        h("header", null, h("h2", null, "Tree"), h("span.faint", null, about)),
+        treeTable(tree.root, { folded, stuck: states, repaint: () => sheet.paint() }),
       ),
-      open && children.slice(0, MOST_CHILDREN).map((child) => rows(child, path)),
     ];
   }
 
-  const about = `Every supervised actor, and the ${MOST_SESSIONS} awake sessions with the most restarts and mail.`;
-  root.append(heading("Supervision", about), body);
-  const timer = setInterval(() => document.hidden || refresh(), READ_MS);
-  signal.addEventListener("abort", () => clearInterval(timer));
-  refresh();
+  function sessions(items) {
+    const release = (id) =>
+      attempt("unquarantine it", api.command(id, "unquarantine")).then(sheet.refresh);
+    return sheet.table({
+      title: "Sessions that cannot go on",
+      more: items.length === MOST_PROBLEMS && `The latest ${MOST_PROBLEMS}`,
+      none: "No session is quarantined, held or damaged.",
+      columns: ["Session", "State", "Reason", "Way back"],
+      items,
+      keyOf: (each) => each.session_id,
+      cells: ({ session_id, title, kind, reason }) => [
+        sessionLink(session_id, title || session_id),
+        badge(KINDS[kind][0], "bad"),
+        reason,
+        KINDS[kind][1],
+      ],
+      actions: ({ session_id, kind }) =>
+        kind === "quarantined" ? [["Unquarantine", () => release(session_id)]] : [],
+    });
+  }
+
+  function actors(items) {
+    return sheet.table({
+      title: "Actors that have failed",
+      none: "None has failed since the runtime started.",
+      columns: ["Actor", "Failures", "Reason", "Last called by", "Way back"],
+      items,
+      keyOf: ({ host, name, kind }) => JSON.stringify([host, name, kind]),
+      cells: (failure) => [
+        failure.name,
+        [h("p", null, counted(failure.count, "time")), time(failure.at, when(failure.at))],
+        [h("p", null, failure.error), place(failure.where)],
+        failure.session_id && sessionLink(failure.session_id),
+        failure.given_up
+          ? "Its supervisor gave up. Mend the cause, and restart the server."
+          : "It starts again by itself, so mend the cause.",
+      ],
+    });
+  }
+
+  root.append(heading("Supervision", "What has failed, why, and the way back."), sheet.element);
 }
 
-const figure = (name, value) => h("div", null, h("dt", null, name), h("dd", null, whole(value)));
-const amount = (number) => h(number ? "td.some" : "td.faint", null, whole(number));
-
-/** The node of the sessions already counts all of them, listed or not. */
-function total(node, field) {
-  const children = node.kind === "Activations" ? [] : (node.children ?? []);
-  return children.reduce((sum, child) => sum + total(child, field), node[field]);
+/** The innermost file and line, with the whole path as its title. */
+function place(where) {
+  return h("code.faint", { title: where }, where.split(/ > |\//).at(-1));
 }

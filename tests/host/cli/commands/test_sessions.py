@@ -58,6 +58,13 @@ def test_lists_are_filtered_and_paged(cli, stored):
     assert ids(cli, "search", '"(*') == []
 
 
+def test_lists_are_filtered_by_state_agent_and_tenant(cli, stored, cut_off):
+    assert ids(cli, "list", "--state", "streaming", "--state", "error") == ["cut"]
+    assert ids(cli, "list", "--state", "idle", "--agent", "default") == ["jam", "toast", "tea"]
+    assert ids(cli, "list", "--agent", "other") == ids(cli, "list", "--tenant", "acme") == []
+    assert "awaiting_approval" in cli("sessions", "list", "--state", "waiting", code=2).err
+
+
 def test_shared_flags_may_stand_before_the_command(cli, stored, folder):
     (folder / ".greenroom").rename("moved")
     assert len(cli("--store", "moved", "sessions", "--json", "list").json["sessions"]) == 3

@@ -1,0 +1,51 @@
+// The schedules and timers of all sessions.
+
+import { cancelTimer, timers } from "../client/operations.js";
+import { Sheet } from "../operations/sheet.js";
+import { ask } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
+import { dateAndTime } from "../ui/format.js";
+import { badge, heading, sessionLink, time } from "../ui/widgets.js";
+
+const READ_MS = 5000;
+const MOST = 200;
+const LONGEST_TEXT = 200;
+
+export function showSchedules(root, _route, signal) {
+  const read = () => timers(MOST);
+  const sheet = new Sheet({ what: "The schedules", read, draw, every: READ_MS, signal });
+
+  function draw(items) {
+    return sheet.table({
+      title: "Due next",
+      more: items.length === MOST && `The first ${MOST}`,
+      none: "No session has a schedule or a timer.",
+      columns: ["Due", "Repeats", "Session", "Message"],
+      items,
+      keyOf: ({ session_id, timer }) => `${timer.turn_id} ${session_id}`,
+      cells: ({ session_id, title, timer, paused }) => [
+        paused ? badge("Paused", "plain") : time(timer.at, dateAndTime(timer.at)),
+        timer.cron ? [h("code", null, timer.cron), h("p.faint", null, timer.zone)] : "Once",
+        sessionLink(session_id, title || session_id),
+        beginning(timer.text),
+      ],
+      actions: (each) => [["Cancel", () => cancel(each)]],
+    });
+  }
+
+  function cancel({ session_id, title, timer }) {
+    return ask({
+      title: timer.cron ? "Cancel this schedule?" : "Cancel this timer?",
+      body: h("p", null, `“${beginning(timer.text)}” will not be sent to ${title || session_id}.`),
+      verb: "Do not send it",
+      danger: true,
+      submit: () => cancelTimer(session_id, timer.turn_id),
+    }).then(sheet.refresh);
+  }
+
+  const about =
+    "Messages that wait for their time. An archived, closed or quarantined session's are paused.";
+  root.append(heading("Schedules", about), sheet.element);
+}
+
+const beginning = (text) => (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT)}…` : text);
