@@ -51,6 +51,10 @@ function navigate() {
   const tab = VIEWS.has(route.name) ? route.name : "sessions";
   const show = VIEWS.get(tab) ?? (id ? showConversation : showStart);
   const root = h("div.view");
+  if (show === showStart && route.tenant) {
+    list.startOver(route.tenant);
+    history.replaceState(null, "", "#/"); // the filter is the operator's to change from here on
+  }
   shown?.abort();
   shown = new AbortController();
   for (const link of document.querySelectorAll("nav a")) {
@@ -63,7 +67,6 @@ function navigate() {
   const hadFocus = main.contains(document.activeElement);
   main.replaceChildren(root);
   if (hadFocus) main.focus(); // or Tab would start again from the top of the page
-  if (show === showStart && route.tenant) list.startOver(route.tenant);
   list.select(id);
   show(root, route, shown.signal);
 }

@@ -1,6 +1,8 @@
 """What an operator is told of sessions and actors that fail, and lists on a store of one's own."""
 
 import asyncio
+import re
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +12,7 @@ from greenroom.actors import SessionView
 from greenroom.kernel.journal import MemoryJournal
 from greenroom.testing import crash
 from tests.actors.tools.shopping import call, eventually
+from tests.bus.receivers import until_standing
 from tests.scripting import say
 
 
@@ -97,3 +100,20 @@ async def test_a_store_that_knows_no_facets_still_gives_only_what_was_asked_for(
         page = await runtime.sessions.list(state="closed", limit=1)
         assert ([info.id for info in page], page.cursor) == (["closed"], None)
         assert await runtime.sessions.problems() == []
+
+
+async def test_the_manuals_program_makes_what_it_says():
+    async def look(runtime):
+        await (await runtime.sessions.get("acme$$:ticket-2")).status()  # once it has restarted
+        assert [info.id for info in await runtime.sessions.list(state="error")] == [
+            "acme$$:ticket-2"
+        ]
+        assert [each.name for each in runtime.tree().failures] == ["Warehouse"]
+        assert [each.timer.text for each in await runtime.sessions.timers()] == ["Any news?"]
+        await until_standing(runtime, (0, 0, 1), "invoices")
+
+    page = (Path(__file__).parents[3] / "docs/console-operations.md").read_text("utf-8")
+    program = {"__name__": "manual"}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], program)
+    program["serve"] = look
+    await program["main"]()

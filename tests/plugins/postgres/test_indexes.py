@@ -40,7 +40,9 @@ async def test_so_are_those_that_it_wrote_after_a_rollback(start, sql):
     assert await found(await start(), "cafe") == ["a"]
 
 
-async def test_a_reader_filters_a_store_of_an_earlier_release_before_and_after_its_upgrade(start, sql):
+async def test_a_reader_filters_a_store_of_an_earlier_release_before_and_after_its_upgrade(
+    start, sql
+):
     journal = await start()
     for name, notes in (("a", 1), ("b", 0), ("c", 0)):
         await write(journal, name, *["note"] * notes)

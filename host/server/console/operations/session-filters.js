@@ -17,10 +17,10 @@ const TYPING_MS = 300;
 const option = ([value, label]) => h("option", { value }, label);
 
 export class SessionFilters {
-  #state = h("select", { "aria-label": "By state" }, Object.entries(STATES).map(option));
-  #agent = h("select", { "aria-label": "By agent" }, option(["", "Any agent"]));
+  #state = h("select", { title: "Filter by state" }, Object.entries(STATES).map(option));
+  #agent = h("select", { title: "Filter by agent" }, option(["", "Any agent"]));
   #tenant = h("input", {
-    "aria-label": "By tenant",
+    title: "Filter by tenant",
     placeholder: "Any tenant",
     spellcheck: "false",
     autocapitalize: "off",

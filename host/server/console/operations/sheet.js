@@ -3,7 +3,7 @@
 import { coalesced } from "../client/refresh.js";
 import { h, patch } from "../ui/dom.js";
 import { whole } from "../ui/format.js";
-import { empty, failure } from "../ui/widgets.js";
+import { empty, failure, sessionLink } from "../ui/widgets.js";
 import { isAimedAt, onAimChange, SteadyOrder } from "./steady.js";
 
 const ROWS = ".listing tbody";
@@ -96,6 +96,11 @@ export class Sheet {
 /** A button of a row that has gone does nothing. It is not `disabled`, which would drop the focus. */
 function button([label, onclick], gone) {
   return h("button", { "aria-disabled": gone && "true", onclick: gone ? null : onclick }, label);
+}
+
+/** A link to a session. Titles repeat, across tenants too, so its id stands below. */
+export function sessionCell({ session_id, title }) {
+  return [sessionLink(session_id, title || session_id), title && h("p.faint", null, session_id)];
 }
 
 export function figures(values) {

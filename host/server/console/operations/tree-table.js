@@ -5,6 +5,7 @@ import { whole } from "../ui/format.js";
 import { badge, sessionLink } from "../ui/widgets.js";
 
 const MOST_CHILDREN = 100;
+const HIDDEN = /^([^$]+\$\$:)?\$\$/; // a ledger or shared memory, which has no page
 const COLUMNS = ["Actor", "Kind", "State", "Restarts", "Mailbox"];
 
 /** `folded` is a set that the caller keeps, and `stuck` says the state of sessions by their id. */
@@ -15,7 +16,7 @@ export function treeTable(root, { folded, stuck, repaint }) {
     const children = node.children ?? [];
     const open = !folded.has(key);
     const unlisted = children.length - MOST_CHILDREN;
-    const isSession = node.kind === "SessionActor";
+    const isSession = node.kind === "SessionActor" && !HIDDEN.test(node.name);
     const onclick = () => {
       if (!folded.delete(key)) folded.add(key);
       repaint();

@@ -84,8 +84,7 @@ export function showBus(root, { topic = "**" }, signal) {
     const isHeld = !paused && isAimedAt(list, ".event");
     patch(
       tally,
-      `${counted(seen, "event")} · ${whole(rate)}/s`,
-      isHeld && " · held while you point",
+      `${counted(seen, "event")} · ${isHeld ? "held" : `${whole(rate)}/s`}`,
       seen > KEPT && ` · newest ${KEPT} shown`,
       missed > 0 && ` · ${whole(missed)} missed`,
     );

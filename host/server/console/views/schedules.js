@@ -1,11 +1,11 @@
 // The schedules and timers of all sessions.
 
 import { cancelTimer, timers } from "../client/operations.js";
-import { Sheet } from "../operations/sheet.js";
+import { sessionCell, Sheet } from "../operations/sheet.js";
 import { ask } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { dateAndTime } from "../ui/format.js";
-import { badge, heading, sessionLink, time } from "../ui/widgets.js";
+import { badge, heading, time } from "../ui/widgets.js";
 
 const READ_MS = 5000;
 const MOST = 200;
@@ -26,7 +26,7 @@ export function showSchedules(root, _route, signal) {
       cells: ({ session_id, title, timer, paused }) => [
         paused ? badge("Paused", "plain") : time(timer.at, dateAndTime(timer.at)),
         timer.cron ? [h("code", null, timer.cron), h("p.faint", null, timer.zone)] : "Once",
-        sessionLink(session_id, title || session_id),
+        sessionCell({ session_id, title }),
         beginning(timer.text),
       ],
       actions: (each) => [["Cancel", () => cancel(each)]],

@@ -10,8 +10,8 @@ import { empty, heading, sessionLink, time } from "../ui/widgets.js";
 const READ_MS = 2000;
 const MOST_PARKED = 100;
 
-export function showSubscriptions(root, { name }, signal) {
-  if (name) showOne(root, name, signal);
+export function showSubscriptions(root, { id }, signal) {
+  if (id) showOne(root, id, signal);
   else showAll(root, signal);
 }
 
@@ -24,7 +24,7 @@ function showAll(root, signal) {
       items,
       keyOf: (each) => each.name,
       cells: (each) => [
-        h("a", { href: `#/subscriptions?${new URLSearchParams({ name: each.name })}` }, each.name),
+        h("a", { href: `#/subscriptions?${new URLSearchParams({ id: each.name })}` }, each.name),
         h("code", null, each.pattern),
         whole(each.lag),
         warning(each.held),

@@ -12,8 +12,8 @@ const READ_MS = 10_000;
 const MOST = 25; // each costs two requests
 const DAYS = 30;
 
-export function showTenants(root, { name }, signal) {
-  if (name) showOne(root, name, signal);
+export function showTenants(root, { id }, signal) {
+  if (id) showOne(root, id, signal);
   else showAll(root, signal);
 }
 
@@ -53,7 +53,7 @@ function showAll(root, signal) {
       items,
       keyOf: (each) => each.name,
       cells: ({ name, quota, spent }) => [
-        h("a", { href: `#/tenants?${new URLSearchParams({ name })}` }, name),
+        h("a", { href: `#/tenants?${new URLSearchParams({ id: name })}` }, name),
         standing(quota, spent),
         periodText(quota),
         against(costText(spent), quota, "cost"),

@@ -2,7 +2,7 @@
 
 import * as api from "../client/api.js";
 import { ifAllowed, problems } from "../client/operations.js";
-import { figures, Sheet } from "../operations/sheet.js";
+import { figures, sessionCell, Sheet } from "../operations/sheet.js";
 import { failuresIn, total, treeTable } from "../operations/tree-table.js";
 import { attempt } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
@@ -55,7 +55,7 @@ export function showTree(root, _route, signal) {
       items,
       keyOf: (each) => each.session_id,
       cells: ({ session_id, title, kind, reason }) => [
-        sessionLink(session_id, title || session_id),
+        sessionCell({ session_id, title }),
         badge(KINDS[kind][0], "bad"),
         reason,
         KINDS[kind][1],

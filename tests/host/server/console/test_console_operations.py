@@ -43,14 +43,14 @@ async def test_the_list_is_filtered_by_state_agent_and_tenant(page, rig, visit):
     await waiting(asks, "approval")
     await visit()
     names = page.locator(".row .name")
-    await page.get_by_label("By state").select_option(label="Running")
+    await page.get_by_title("Filter by state").select_option(label="Running")
     await expect(names).to_have_text(["runs"])
-    await page.get_by_label("By agent").select_option("clerk")
+    await page.get_by_title("Filter by agent").select_option("clerk")
     await button(page, "Clear the filters").click()
-    await page.get_by_label("By tenant").fill("acme")
+    await page.get_by_title("Filter by tenant").fill("acme")
     await expect(names).to_have_text(["theirs"])
-    await page.get_by_label("By tenant").fill("")
-    await page.get_by_label("By state").select_option(label="Waiting for a person")
+    await page.get_by_title("Filter by tenant").fill("")
+    await page.get_by_title("Filter by state").select_option(label="Waiting for a person")
     await expect(names).to_have_text(["asks"])
 
 
@@ -119,7 +119,7 @@ async def test_parked_events_are_shown_exactly_and_retried_or_discarded(page, ri
     await rig.runtime.bus.attach("order.*", deliver, name="a/b", max_attempts=1)
     for id in ("keep", "drop"):
         await (await rig.sessions.create(id)).record("order.paid", {"n": BIG, "s": "<b>x</b>"})
-    await until_standing(rig.runtime.bus, 0, 0, 2)
+    await until_standing(rig.runtime, (0, 0, 2), "a/b")
     await open_view(page, rig, "subscriptions")
     listed = rows(page, "Named subscriptions")
     await expect(listed.locator("td")).to_have_text(["a/b", "order.*", "0", "0", "2"])
@@ -130,7 +130,7 @@ async def test_parked_events_are_shown_exactly_and_retried_or_discarded(page, ri
     await button(page.get_by_role("dialog"), "Discard").click()
     await button(page, "Retry all").click()
     await expect(parked).to_have_count(0)
-    await until_standing(rig.runtime.bus, 0, 0, 0)
+    await until_standing(rig.runtime, (0, 0, 0), "a/b")
     assert got == ["keep"]
 
 
@@ -140,7 +140,9 @@ async def test_a_tenants_spending_is_plotted_and_its_quota_edited_digit_for_digi
     await (await acme.sessions.create("s", title="theirs")).update(usage=g.Usage(700, 300, 2.5))
     await rig.sessions.create("ours")
     await open_view(page, rig, "tenants")
-    await expect(rows(page, "By name")).to_contain_text(f"25% usedthis month$2.50of $10.001,000of {BIG}")
+    await expect(rows(page, "By name")).to_contain_text(
+        f"25% usedthis month$2.50of $10.001,000of {BIG}"
+    )
     await rows(page, "By name").get_by_role("link").click()
     await expect(page.get_by_role("img", name="The highest is $2.50")).to_be_visible()
     await button(page, "Tokens").click()
@@ -166,7 +168,7 @@ async def test_a_tenants_token_sees_its_own_and_every_view_fits_a_phone(page, ri
     async with g.connect(rig.url, token=TOKEN) as operator:
         admin, reader = [await operator.tenant("acme").token(role) for role in ("admin", "read")]
     await page.set_viewport_size({"width": 360, "height": 740})
-    for view in ("tree", "schedules", "tenants", "tenants?name=acme"):
+    for view in ("tree", "schedules", "tenants", "tenants?id=acme"):
         await open_view(page, rig, view, admin)
         await expect(page.locator(".listing").first).to_be_visible()
         await expect(page.locator("main")).to_contain_text("acme")
