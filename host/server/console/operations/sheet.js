@@ -2,9 +2,8 @@
 
 import { coalesced } from "../client/refresh.js";
 import { h, patch } from "../ui/dom.js";
-import { whole } from "../ui/format.js";
 import { empty, failure, sessionLink } from "../ui/widgets.js";
-import { isAimedAt, onAimChange, SteadyOrder } from "./steady.js";
+import { isAimedAt, onAimChange, SteadyOrder, withheldNote } from "./steady.js";
 
 const ROWS = ".listing tbody";
 
@@ -38,12 +37,6 @@ export class Sheet {
     patch(this.element, this.#draw(this.#data));
   }
 
-  /** Show every table as it now is, also under the pointer. */
-  catchUp() {
-    this.#orders.clear();
-    this.paint();
-  }
-
   /**
    * A titled table for `draw`. `cells(item)` gives one value for each of `columns`, and
    * `actions(item)` the row's buttons as `[label, onclick]`. `none` is said if there is no row.
@@ -51,11 +44,6 @@ export class Sheet {
   table({ title, columns, items, keyOf, cells, actions, none, more }) {
     if (!this.#orders.has(title)) this.#orders.set(title, new SteadyOrder(keyOf));
     const { rows, withheld } = this.#orders.get(title).arrange(items, this.#held);
-    const catchUp = h(
-      "button.quiet",
-      { onclick: () => this.catchUp() },
-      `Show ${whole(withheld)} new`,
-    );
     const names = [...columns, ...(actions ? ["Actions"] : [])];
     const head = h(
       "tr",
@@ -73,7 +61,7 @@ export class Sheet {
     return h(
       "section.listing",
       { key: title, "aria-label": title },
-      h("header", null, h("h2", null, title), h("span.faint", null, more), withheld > 0 && catchUp),
+      h("header", null, h("h2", null, title), h("span.faint", null, more), withheldNote(withheld)),
       rows.length
         ? h("table", null, h("thead", null, head), h("tbody", null, body))
         : h("p.faint", null, none),

@@ -1,5 +1,8 @@
 // Keeps rows in their places while someone points at one, or has the keyboard's focus in one.
 
+import { h } from "../ui/dom.js";
+import { whole } from "../ui/format.js";
+
 /** Whether the pointer or the keyboard's focus is in one of the `rows` (a selector) of `root`. */
 export function isAimedAt(root, rows) {
   return root.querySelector(`${rows}:hover, ${rows} :focus-visible`) !== null;
@@ -16,6 +19,12 @@ export function onAimChange(root, rows, repaint) {
   for (const type of ["pointerover", "pointerleave", "focusin", "focusout"]) {
     root.addEventListener(type, () => setTimeout(check)); // by then the next element has the focus
   }
+}
+
+/** Says how many rows are not shown yet. */
+export function withheldNote(count) {
+  const title = "They appear when the pointer and the focus leave the rows";
+  return count > 0 && h("span.withheld", { title }, `${whole(count)} new`);
 }
 
 /** The order in which one list was last shown. */

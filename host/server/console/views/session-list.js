@@ -3,7 +3,7 @@
 import * as api from "../client/api.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
 import { SessionFilters } from "../operations/session-filters.js";
-import { isAimedAt, onAimChange, SteadyOrder } from "../operations/steady.js";
+import { isAimedAt, onAimChange, SteadyOrder, withheldNote } from "../operations/steady.js";
 import { createSession } from "../session/session-actions.js";
 import { h, patch } from "../ui/dom.js";
 import { ago, cost, counted, nameOf, tokensOf } from "../ui/format.js";
@@ -128,8 +128,7 @@ export class SessionList {
     patch(
       this.#tabs,
       this.#query ? this.#matches(sessions.length) : this.#kinds(),
-      withheld > 0 &&
-        h("span.withheld", { title: "Shown when you leave the list" }, `${withheld} new`),
+      withheldNote(withheld),
     );
     this.#filters.element.hidden = Boolean(this.#query); // a search covers every session
     patch(this.#pager, !this.#query && this.#pages());

@@ -98,7 +98,7 @@ async def test_a_row_stays_where_it_is_aimed_at_and_one_that_has_gone_does_nothi
     place = await target.bounding_box()
     await session.cancel_timer(first.turn_id)
     await session.schedule("third", cron="0 0 1 1 *")
-    await expect(button(page, "Show 1 new")).to_be_visible()
+    await expect(page.locator("main .withheld")).to_have_text("1 new")
     assert await target.bounding_box() == place
     await button(due.first, "Cancel").dispatch_event("click")
     await expect(page.get_by_role("dialog")).to_have_count(0)
@@ -158,6 +158,29 @@ async def test_a_tenants_spending_is_plotted_and_its_quota_edited_digit_for_digi
     assert await acme.quota() == g.Quota(tokens=BIG, cost=2.0)
     await page.get_by_role("link", name="Its sessions").click()
     await expect(page.locator(".row .name")).to_have_text(["theirs"])
+
+
+async def test_the_keyboard_alone_reaches_a_quota_and_comes_back_from_its_form(page, rig, visit):
+    await rig.runtime.tenant("acme").sessions.create()
+    await visit()
+    await expect(page.locator(".row")).to_have_count(1)
+    await page.keyboard.press("7")
+    await expect(rows(page, "By name")).to_have_count(1)
+    for key in ("v", "Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+    await expect(edit := button(page, "Edit the quota")).to_be_visible()
+    for key in ("Tab", "Tab", "Tab", "Enter", "3", "Enter"):
+        await page.keyboard.press(key)
+    await expect(page.locator(".figures").last).to_contain_text("Turns at once3")
+    await expect(edit).to_be_focused()
+
+
+async def test_the_bus_shows_a_big_integer_exactly(page, rig):
+    await open_view(page, rig, "bus?topic=order.*")
+    await expect(page.get_by_text("Listening")).to_be_visible()
+    await rig.runtime.bus.publish("order.paid", {"n": BIG})
+    await page.locator(".event summary", has_text=f"n: {BIG}").click()
+    await expect(page.locator(".event pre")).to_contain_text(f'"n": {BIG}')
 
 
 async def test_a_tenants_token_sees_its_own_and_every_view_fits_a_phone(page, rig):
