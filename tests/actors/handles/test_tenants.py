@@ -26,7 +26,7 @@ from greenroom import (
 from greenroom.actors import Capacity, Sessions
 from greenroom.actors.rules.record import Create
 from greenroom.actors.values import ids
-from greenroom.testing import FunctionModel
+from greenroom.testing import FunctionModel, crash
 from tests.scripting import Gate, Script, say, stored, stored_bytes, texts, until, waiting
 
 EACH = Usage(100, 10, 0.5)
@@ -70,6 +70,9 @@ async def test_no_call_of_sessions_finds_anything_of_another_tenant(host, tmp_pa
     theirs = await acme.sessions.create("secret", title="secret", metadata={"a": 1})
     await until(await theirs.send("secret"), "approval.requested")
     await until(await (await acme.sessions.create(agent=asker)).send("go"), "question.asked")
+    await (stuck := await acme.sessions.create()).schedule("secret", cron="0 0 1 1 *")
+    while not (await stuck.status()).problem:
+        await crash(stuck)
     mine, seen = globex.sessions, await theirs.info()
     names = ["secret", "closed", "acme$$:secret", "$$", seen.hash]
 
@@ -84,6 +87,9 @@ async def test_no_call_of_sessions_finds_anything_of_another_tenant(host, tmp_pa
 
     async def is_new(made):
         return (await (await made).info()).tenant == "globex"
+
+    async def knows_only_itself():
+        return await mine.tenants() == ["globex"]
 
     async def shares_nothing():
         return not await (await mine.shared("team")).memories()
@@ -101,11 +107,15 @@ async def test_no_call_of_sessions_finds_anything_of_another_tenant(host, tmp_pa
         "last": lambda: is_empty(mine.last()),
         "search": lambda: is_empty(mine.search("secret")),
         "approvals": lambda: is_empty(mine.approvals()),
+        "count_approvals": lambda: is_empty(mine.count_approvals(tenant="acme")),
+        "problems": lambda: is_empty(mine.problems()),
+        "timers": lambda: is_empty(mine.timers()),
         "questions": lambda: is_empty(mine.questions()),
         "shared": shares_nothing,
         "get_or_create": lambda: is_new(mine.get_or_create("secret")),
         "import_file": lambda: is_new(mine.import_file(export)),
         "import_text": lambda: is_new(mine.import_text(export.read_text())),
+        "tenants": knows_only_itself,
     }
     public = {name for name, _ in inspect.getmembers(Sessions) if not name.startswith("_")}
     assert checks.keys() == public

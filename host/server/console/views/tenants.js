@@ -137,6 +137,7 @@ function showOne(root, name, signal) {
 
   const links = [
     h("a", { href: `#/?${new URLSearchParams({ tenant: name })}` }, "Its sessions"),
+    h("a", { href: `#/approvals?${new URLSearchParams({ tenant: name })}` }, "Its approvals"),
     h("a", { href: "#/tenants" }, "All tenants"),
   ];
   root.append(heading(name, "A tenant's quota and spending.", links), sheet.element);

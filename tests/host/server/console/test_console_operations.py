@@ -169,7 +169,7 @@ async def test_the_keyboard_alone_reaches_a_quota_and_comes_back_from_its_form(p
     for key in ("v", "Tab", "Tab", "Enter"):
         await page.keyboard.press(key)
     await expect(edit := button(page, "Edit the quota")).to_be_visible()
-    for key in ("Tab", "Tab", "Tab", "Enter", "3", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter", "3", "Enter"):
         await page.keyboard.press(key)
     await expect(page.locator(".figures").last).to_contain_text("Turns at once3")
     await expect(edit).to_be_focused()

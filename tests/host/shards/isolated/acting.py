@@ -14,6 +14,7 @@ import greenroom as g
 from greenroom.actors.values.ids import actor_id
 from greenroom.kernel.journal import partition_of
 from greenroom.shards import ShardUnavailable
+from tests.actors.handles.test_overview import Flaky
 from tests.actors.tools.shopping import Cart, Shelf, call
 from tests.host.client.cast import until
 from tests.host.shards.cast import eventually, id_on
@@ -38,6 +39,16 @@ def setup():
 def key_on(shard):
     keys = map(str, count())
     return next(key for key in keys if partition_of(actor_id("Shelf", key)) % 2 == shard)
+
+
+async def test_a_front_end_is_told_which_actors_have_failed_on_its_shards(front):
+    def failures():
+        return [(f.name, f.error) for node in shards.tree().children for f in node.failures]
+
+    async with front(setup=None, agents=[g.Agent(model="offline", tools=[Flaky])]) as shards:
+        await call(await shards.sessions.create("s"), "look")
+        await eventually(failures)
+        assert failures() == [("Flaky", "ConnectionError")]
 
 
 async def test_a_key_has_one_instance_among_all_shards_and_front_ends(front):
