@@ -47,7 +47,7 @@ from ..values.records import (
     Todo,
     Wait,
 )
-from . import inputs, reading, streams
+from . import inputs, reading, streams, waiting
 from .git import inspect_git
 from .ports import Ports
 from .turn import Turn
@@ -169,11 +169,12 @@ class Session(SessionCalls):
         answer = ev.ApprovalResolved(self._id_of(call_id, "call"), False, by, why)
         await self._resolve("approval", answer.call_id, calls.ResolveApproval(answer))
 
-    async def _requests(self, kind: str) -> list[Any]:
-        query = Query(root=(await self._store.listing(self._id)).root, limit=10_000)
-        return [event.data for event in await self._store.requests(query, kind, below=self._id)]
+    async def _requests(self, kind: waiting.Kind) -> list[Any]:
+        query = Query(root=(await self._store.listing(self._id)).root)
+        found = await waiting.find(self._ports, query, kind, below=self._id)
+        return [event.data for event in await waiting.read(self._ports, found)]
 
-    async def _resolve(self, kind: str, id: str, message: object) -> None:
+    async def _resolve(self, kind: waiting.Kind, id: str, message: object) -> None:
         """Send the answer to an approval or a question: here, or else to the session below."""
         try:
             await self._ask(message)

@@ -21,6 +21,7 @@ from ..values.errors import SessionQuarantined
 from ..values.messages import Message, Reasoning
 from ..values.records import TurnResult
 from ..values.resuming import StreamPosition
+from . import waiting
 from .ports import Ports
 
 
@@ -43,7 +44,7 @@ async def session_events(ports: Ports, session_id: str, after: int) -> AsyncGene
             if ports.settings.read_only:
                 await asyncio.sleep(POLL_SECONDS)
                 continue
-            for event in await _requests_below(store, session_id) + text_so_far:
+            for event in await _requests_below(ports, session_id) + text_so_far:
                 position.advance(event)
                 yield event
             del text_so_far  # a stream can stay open for days
@@ -104,12 +105,14 @@ async def _stored_events(
         after = page[-1].seq or after
 
 
-async def _requests_below(store: Store, session_id: str) -> list[Event]:
-    row = await store.journal_of(session_id).entry(session_id)
+async def _requests_below(ports: Ports, session_id: str) -> list[Event]:
+    row = await ports.store.journal_of(session_id).entry(session_id)
     if row is None or row.open_calls + len(row.run_calls) <= len(row.approvals):
         return []
-    query = Query(root=row.root, limit=1000)
-    requests = await store.requests(query, "approval", "question", below=session_id)
+    found = await waiting.find(
+        ports, Query(root=row.root), "approval", "question", below=session_id
+    )
+    requests = await waiting.read(ports, found)
     return [replace(event, seq=None) for event in requests if event.session_id != session_id]
 
 

@@ -38,7 +38,7 @@ from ..rules.decision import Command, Decision, StateChange
 from ..tools.actor_classes import ActorClass, ActorHandle, DurableActor
 from ..tools.method_call import Caller, MethodCall, Request, callers
 from ..tools.methods import Changed, InstanceTool
-from ..tools.runner import NEVER_GIVE_UP
+from ..tools.runner import NEVER_GIVE_UP, calling_session
 from ..values import ids
 from ..values.errors import ToolError
 from .agents import AgentRegistry
@@ -199,7 +199,9 @@ class Instances:
             key = min(((home, actor, slot) for slot in range(actor.pool)), key=group.borrowers)
         # All share an instance that has no stored state, and would lose it if it slept.
         sleeps = actor.state is not None or actor.scope != "runtime"
-        loan = await group.borrow(key, partial(self._child, actor, request.key), sleeps=sleeps)
+        caller = request.key if actor.scope == "session" else calling_session()
+        make = partial(self._child, actor, request.key)
+        loan = await group.borrow(key, make, sleeps=sleeps, caller=caller)
         try:
             durable = actor.state is not None
             call = MethodCall(request.method, request.args, request.kwargs, contained=durable)

@@ -16,7 +16,6 @@ from ..values import ids
 from ..values.errors import MessageNotFound, TurnNotFound
 from ..values.history import apply_edit
 from ..values.messages import Message
-from ..values.records import Approval, Question, Wait
 from .settings import Settings
 
 _PAGE = 1000
@@ -125,20 +124,6 @@ class Store:
                 apply_edit(found, place)
         return found
 
-    async def requests(self, query: Query, *kinds: str, below: str | None = None) -> list[Event]:
-        """The events of the open approvals or questions in `query.limit` sessions, oldest first."""
-        now, places, sessions = self._settings.clock(), [], 0
-        async for row in self.each_row(replace(query, flagged=True)):
-            if below is None or below == row.id or below in row.ancestors:
-                open_now = (w for w in row.waiting_for if w.until is None or w.until > now)
-                waits = [wait for wait in open_now if wait.kind in kinds]
-                places += [(row.id, _seq_of(row, wait)) for wait in waits]
-                if (sessions := sessions + bool(waits)) == query.limit:
-                    break
-        events = [await self.event(*place) for place in places]
-        found = [e for e in events if e and isinstance(e.data, (Approval, Question))]
-        return sorted(found, key=lambda event: event.at)
-
     async def sub_agents(self, row: Listing) -> list[Listing]:
         """The sessions of the sub-agents that are running for a session, at any depth."""
         found = [row]
@@ -146,7 +131,3 @@ class Store:
             rows = [await self.journal_of(id).entry(id) for id in each.children.values()]
             found += filter(None, rows)
         return found[1:]
-
-
-def _seq_of(row: Listing, wait: Wait) -> int | None:
-    return row.approvals[wait.name][0] if wait.kind == "approval" else ids.seq_of(wait.name)

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import Cell, Child, Policy, Reply, Supervisor, answer
 
 from ..ports import tracing
@@ -32,6 +33,12 @@ class Invoke(Struct, frozen=True):
 
 calling: ContextVar[Invoke | None] = ContextVar("calling", default=None)
 """The call that the running code is part of."""
+
+
+def calling_session() -> str | None:
+    """The stored id of the session whose call the running code is part of."""
+    invoke = calling.get()
+    return qualified(invoke.context.tenant, invoke.context.session_id) if invoke else None
 
 
 class TimedOut(Struct, frozen=True):
@@ -74,7 +81,10 @@ class ToolActor(Supervisor):
         return super().on_receive(message)
 
     async def take_worker(self, child: Child) -> Cell:
-        return self._idle.pop() if self._idle else await self.adopt(child)
+        caller = calling_session()
+        worker = self._idle.pop() if self._idle else await self.adopt(child, caller)
+        worker.caller = caller
+        return worker
 
     def return_worker(self, worker: Cell) -> None:
         self._idle.append(worker)

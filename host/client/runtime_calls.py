@@ -1,23 +1,30 @@
 """The calls that belong to no one session: the catalogue's, the bus's and the runtime's own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
 
 from greenroom.actors import Approval, Model, Question, Restoration, SessionInfo, Tool
 from greenroom.actors.ports.session import Count
+from greenroom.actors.values.overview import SessionProblem, SessionTimer
+from greenroom.actors.values.records import State
 from greenroom.bus import GAP, Event, InvalidArgument, Parked, Pattern, Start, SubscriptionInfo
 from greenroom.bus.sizes import check_published_json
 from greenroom.kernel import Node
 from greenroom.runtime import Runtime
 
-from .calls import Batches, Call, Route, Stream, route
+from .calls import Batches, Call, R_co, Route, Stream, route
+from .tenant_calls import Instant
 
 
 class SessionPage(Struct, frozen=True):
     sessions: list[SessionInfo]
     cursor: str | None = None
+
+
+class Total(Struct, frozen=True):
+    count: int
 
 
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
@@ -79,6 +86,9 @@ class ListSessions(Call[SessionPage], frozen=True):
     metadata: Mapping[str, Any] | None = None
     limit: int = 100
     cursor: str | None = None
+    state: tuple[str, ...] = ()
+    agent: str | None = None
+    tenant: str | None = None
 
     async def run(self, runtime: Runtime) -> SessionPage:
         page = await runtime.sessions.list(
@@ -87,6 +97,9 @@ class ListSessions(Call[SessionPage], frozen=True):
             metadata=self.metadata,
             limit=self.limit,
             cursor=self.cursor,
+            state=cast(tuple[State, ...], self.state) or None,  # `list` names the valid ones
+            agent=self.agent,
+            tenant=self.tenant,
         )
         return SessionPage(list(page), page.cursor)
 
@@ -112,24 +125,62 @@ class Find(Call[SessionInfo], frozen=True):
         return await (await runtime.sessions.find(self.prefix)).info()
 
 
+class OnApprovals(Call[R_co], frozen=True, kw_only=True):
+    tenant: str | None = None
+    tool: str | None = None
+    before: Instant | None = None
+    session: str | None = None
+
+    def filters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OnApprovals.__struct_fields__}
+
+
 @route("GET /v1/approvals")
-class AllApprovals(Call[list[Approval]], frozen=True):
-    """List the calls that wait for an answer, in up to `limit` sessions."""
+class AllApprovals(OnApprovals[list[Approval]], frozen=True):
+    """List the calls that wait for an answer, oldest first, in up to `limit` sessions."""
 
     limit: int = 1000
 
     async def run(self, runtime: Runtime) -> list[Approval]:
-        return await runtime.sessions.approvals(limit=self.limit)
+        return await runtime.sessions.approvals(limit=self.limit, **self.filters())
+
+
+@route("GET /v1/approvals/count")
+class CountApprovals(OnApprovals[Total], frozen=True):
+    """Count all the calls that wait for an answer."""
+
+    async def run(self, runtime: Runtime) -> Total:
+        return Total(await runtime.sessions.count_approvals(**self.filters()))
 
 
 @route("GET /v1/questions")
 class AllQuestions(Call[list[Question]], frozen=True):
-    """List the open questions, in up to `limit` sessions."""
+    """List the open questions, oldest first, in up to `limit` sessions."""
 
     limit: int = 1000
 
     async def run(self, runtime: Runtime) -> list[Question]:
         return await runtime.sessions.questions(limit=self.limit)
+
+
+@route("GET /v1/problems")
+class AllProblems(Call[list[SessionProblem]], frozen=True):
+    """List the sessions that are quarantined, damaged or held, each with the reason."""
+
+    limit: int = 100
+
+    async def run(self, runtime: Runtime) -> list[SessionProblem]:
+        return await runtime.sessions.problems(limit=self.limit)
+
+
+@route("GET /v1/timers")
+class AllTimers(Call[list[SessionTimer]], frozen=True):
+    """List the timers and schedules of all sessions, soonest first."""
+
+    limit: int = 100
+
+    async def run(self, runtime: Runtime) -> list[SessionTimer]:
+        return await runtime.sessions.timers(limit=self.limit)
 
 
 @route("PUT /v1/shared/{name}")

@@ -18,4 +18,4 @@ async def crash(session: Session) -> None:
         raise _Bug("greenroom.testing.crash")
 
     with suppress(_Bug):
-        await session._ports.mail.ask(session.id, Inspect(fail), urgent=True)
+        await session._ports.mail.ask(session._id, Inspect(fail), urgent=True)

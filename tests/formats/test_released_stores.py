@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -79,6 +80,30 @@ async def test_every_record_reads_back_as_it_was_written(store, version):
                 read = json.loads(msgspec.json.encode(event))
                 assert holds(read, {key: record[key] for key in read if key in record})
     assert stored == {}
+
+
+async def test_a_stored_approval_has_the_time_of_its_event(store, version):
+    asked = [each for each in records(version) if each["topic"] == "approval.requested"]
+    [record] = {each["at"]: each for each in asked if each["session_id"] == "waiting"}.values()
+    async with Runtime(store, resume=False) as runtime:
+        filters = {"session": "waiting", "tool": record["data"]["name"]}
+        [approval] = await runtime.sessions.approvals(**filters)
+        assert approval.requested_at == datetime.fromisoformat(record["at"])
+        assert await runtime.sessions.count_approvals(**filters, before=approval.requested_at) == 0
+        assert runtime.awake == 0
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_filters_agree_with_the_whole_list(store, version, read_only):
+    async with Runtime(store, resume=False, read_only=read_only) as runtime:
+        everything = await runtime.sessions.list(archived=None)
+        assert len({info.state for info in everything}) > 2
+        for name in ("state", "agent", "tenant"):
+            for value in {getattr(info, name) for info in everything} - {None}:
+                found = await runtime.sessions.list(archived=None, **{name: value})
+                assert found == [info for info in everything if getattr(info, name) == value]
+        assert await runtime.sessions.tenants() == (["acme", "globex"] if version == "v2" else [])
+        assert FAR_OFF in [each.timer.at for each in await runtime.sessions.timers()]
 
 
 async def test_the_sessions_carry_on(store):
