@@ -140,12 +140,18 @@ class LocalSessions:
     async def _evict(self, tombstones: list[Event]) -> None:
         for tombstone in tombstones:
             self.publisher.publish(tombstone)
-            self.admission.withdraw(tombstone.session_id or "")
         gone = [tombstone.session_id or "" for tombstone in tombstones]
         awake = [session_id for session_id in gone if self.actors.get(session_id)]
+        # One that is awake gives up its place itself, as it cancels the request that it is making.
+        for session_id in gone:
+            if not self.actors.get(session_id):
+                self.admission.withdraw(session_id)
         with suppress(RuntimeStopped):
             reloads = [self.ask(session_id, Reload(), urgent=True) for session_id in awake]
-            await asyncio.gather(*reloads, return_exceptions=True)
+            ends = await asyncio.gather(*reloads, return_exceptions=True)
+            for session_id, end in zip(awake, ends, strict=True):
+                if isinstance(end, BaseException):
+                    self.admission.withdraw(session_id)
         for session_id in awake:
             self.actors.put_away(session_id)
         if self._services:

@@ -26,6 +26,7 @@ from greenroom import (
 from greenroom.actors import ModelReply, Text
 from greenroom.actors.tools.runner import calling
 from greenroom.bus.tenancy import qualified
+from greenroom.plugins.loops import compaction
 from greenroom.plugins.models.attachments import with_text_inlined
 from tests.simulation import flows
 from tests.simulation.guards import tainted
@@ -198,6 +199,8 @@ class Improviser(Model):
         word = life.word(SECRET in seen, tenant)
         usage = Usage(30 * len(messages), life.random.randint(1, 9))
         life.record.note("billed", word=word, tokens=usage.total_tokens, tenant=tenant)
+        if seen == compaction._HARMLESS:  # nothing in it shows whose it is
+            life.record.note("probed", tokens=usage.total_tokens)
         stream.usage(usage)
         stream.text(text := tainted(life, word) if is_answer else word)
         await life.pause()

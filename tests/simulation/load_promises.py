@@ -61,7 +61,8 @@ def a_tenant_is_charged_once_for_what_its_model_was_asked(seen):
         charged = sum(charge.usage.total_tokens for charge in charges if charge.model)
         billed = sum(f.tokens for f in seen.of("billed") if f.tenant == ledger.created.tenant)
         is_exact = not (lossy or faults or "crashes" in seen.features)  # a repeat is charged once
-        yield charged == billed if is_exact else charged <= billed, f"{charged} of {billed}"
+        most = billed + sum(fact.tokens for fact in seen.of("probed"))
+        yield (billed if is_exact else 0) <= charged <= most, f"{charged} of {billed}"
 
 
 @promise
