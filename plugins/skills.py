@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from greenroom.actors import Image, Tool, ToolError, Toolset, tool
+from greenroom.actors import Document, Image, Tool, ToolError, Toolset, tool
 from greenroom.bus import Log
 from greenroom.kernel import Plugin, well_formed
 
@@ -34,7 +34,14 @@ _MOST_FILES = 200
 _LONGEST_DESCRIPTION = 1024
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_FIELD = re.compile(r"^(name|description)[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", re.MULTILINE)
+_FIELD = re.compile(r"""^["']?(\w[\w.-]*)["']?[ \t]*:(.*(?:\n(?:[ \t].*|$))*)""", re.MULTILINE)
+
+_FOR_PEOPLE = "disable-model-invocation"
+# Every other key is reported, since it may be meant to restrict something.
+_HARMLESS = {"name", "description", _FOR_PEOPLE, "user-invocable", "argument-hint", "when-to-use"}
+_HARMLESS |= {"license", "metadata", "compatibility", "version", "author", "tags", "homepage"}
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0", ""), False)
 
 _PREAMBLE = (
     "You have skills: instructions for particular tasks. When a task fits one of these "
@@ -57,12 +64,14 @@ class Skills(Plugin):
         self._toolset = _SkillTools()
         self.problems: dict[str, str] = {}
         """Why a file or folder was skipped, by its path."""
+        self.warnings: dict[str, list[str]] = {}
+        """What is amiss with a skill that is offered all the same, by its path."""
 
     def provides(self) -> Iterable[object]:
         return [self._toolset]
 
     async def start(self, runtime: Any) -> None:
-        self.problems = {}
+        self.problems, self.warnings = {}, {}
         skills = await asyncio.to_thread(self._find, runtime.workspace)
         self._toolset.update(skills, runtime.store_path)
 
@@ -79,7 +88,11 @@ class Skills(Plugin):
             first = skills.setdefault(skill.name, skill)
             if first.folder != skill.folder:
                 self._skip(file, f"the skill in {first.folder} has the same name")
-        return skills
+            elif first is skill and skill.ignored and not skill.for_people:
+                warning = f"these keys of its header have no effect: {', '.join(skill.ignored)}"
+                self.warnings[str(file)] = [warning]
+                log.warning("skill has a warning", path=str(file), warning=warning)
+        return {name: skill for name, skill in skills.items() if not skill.for_people}
 
     def _skill_files(self, folder: Path, depth: int) -> Iterator[Path]:
         try:
@@ -105,6 +118,10 @@ class _Skill(Struct, frozen=True):
     folder: Path
     """With its links resolved."""
     file: str
+    for_people: bool
+    """Its author keeps it from models."""
+    ignored: list[str]
+    """The keys of its header that have no effect."""
 
     @classmethod
     def read(cls, file: Path) -> "_Skill":
@@ -112,11 +129,16 @@ class _Skill(Struct, frozen=True):
         header = _HEADER.match(_text(_inside(folder, file.name)))
         if header is None:
             raise ToolError("it does not open with a header between two lines of ---")
-        fields = {key: " ".join(well_formed(text).split()) for key, text in _fields(header[1])}
+        written = dict(_fields(header[1]))
+        fields = {_usual(key): " ".join(well_formed(text).split()) for key, text in written.items()}
         if not (description := fields.get("description")):
             raise ToolError("its header has no description")
         name = fields.get("name") or well_formed(file.parent.name)
-        return cls(name, description[:_LONGEST_DESCRIPTION], folder, file.name)
+        for_people = _boolean(_FOR_PEOPLE, fields.get(_FOR_PEOPLE, "")) or _is_kept_by_policy(
+            folder
+        )
+        ignored = [key for key in written if _usual(key) not in _HARMLESS]
+        return cls(name, description[:_LONGEST_DESCRIPTION], folder, file.name, for_people, ignored)
 
     def body(self) -> str:
         text = _text(_inside(self.folder, self.file))
@@ -147,7 +169,7 @@ class _SkillTools(Toolset):
 
     def update(self, skills: dict[str, _Skill], store: Path | None) -> None:
         @tool(idempotent=True)
-        def load_skill(name: str, file: str = "") -> str | Image:
+        def load_skill(name: str, file: str = "") -> str | Image | Document:
             """Read the instructions of a skill, or one of the files that come with it.
 
             Args:
@@ -161,6 +183,8 @@ class _SkillTools(Toolset):
             path = _inside(skill.folder, file)
             if store and path.is_relative_to(store):
                 raise ToolError(f"{file!r} is in the session store")
+            if path.suffix.lower() == ".pdf":
+                return Document.from_file(path)
             return Image.from_file(path) if path.suffix.lower() in _IMAGES else _text(path)
 
         lines = [f"- {skill.name}: {skill.description}" for skill in skills.values()]
@@ -201,21 +225,46 @@ def _text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _usual(key: str) -> str:
+    """A key as it is usually spelt: `allowed-tools` for `allowed_tools` or `allowedTools`."""
+    return re.sub(r"_|(?<=[a-z])(?=[A-Z])", "-", key).lower()
+
+
+def _boolean(key: str, text: object) -> bool:
+    if (value := _BOOLEANS.get(str(text).lower())) is None:
+        raise ToolError(f"its {key} is neither true nor false")
+    return value
+
+
+def _is_kept_by_policy(folder: Path) -> bool:
+    """Codex reads from a file of its own what others read from `disable-model-invocation`."""
+    name, key = "agents/openai.yaml", "allow_implicit_invocation"
+    if not os.path.isfile(folder / name):
+        return False
+    text = _text(_inside(folder, name))
+    if isinstance(policy := _yaml(text).get("policy"), dict) and key in policy:
+        return not _boolean(key, policy[key])
+    if re.search(rf"^[^#\n]*{key}", text, re.MULTILINE):
+        raise ToolError(f"its {name} has {key}, but not as YAML under policy")
+    return False
+
+
 def _fields(header: str) -> Iterator[tuple[str, str]]:
-    """The header's text fields. Many headers are invalid YAML, so fields are also read singly."""
-    whole = _yaml_texts(header)
-    yield from whole.items()
+    """Each field as text. Many headers are invalid YAML, so fields are also read singly."""
+    whole = _yaml(header)
+    yield from ((key, value if isinstance(value, str) else "") for key, value in whole.items())
     for field in _FIELD.finditer(header):
         key, written = field.groups()
-        if key not in whole:
-            yield key, _yaml_texts(field[0]).get(key, re.sub(r"^\s*[|>][+-]?\s", "", written))
+        if not isinstance(whole.get(key), str):
+            alone = _yaml(field[0]).get(key)
+            yield key, alone if isinstance(alone, str) else re.sub(r"^\s*[|>][+-]?\s", "", written)
 
 
-def _yaml_texts(source: str) -> dict[str, str]:
+def _yaml(source: str) -> dict[str, object]:
     import yaml
 
     # The base loader builds no objects, and takes `no` or `1.10` as the text that it is.
     with suppress(yaml.YAMLError, RecursionError, ValueError):
         if isinstance(found := yaml.load(source, yaml.BaseLoader), dict):
-            return {key: value for key, value in found.items() if isinstance(value, str)}
+            return found
     return {}

@@ -1,5 +1,6 @@
-"""Tools from MCP servers. It needs the `mcp` extra."""
+"""Tools, resources and prompts from MCP servers. It needs the `mcp` extra."""
 
 from .plugin import Mcp
+from .prompts import Prompt, PromptArgument
 
-__all__ = ["Mcp"]
+__all__ = ["Mcp", "Prompt", "PromptArgument"]

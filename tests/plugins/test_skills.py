@@ -160,3 +160,51 @@ async def test_an_image_comes_as_an_image(tmp_path, pdf):
     (pdf / "form.png").write_bytes(b"\x89PNG")
     _, answer = await load(tmp_path, name="pdf", file="form.png")
     assert answer.images == [Image(b"\x89PNG", "image/png")]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "description: Ships.\ndisable-model-invocation: true",
+        "description: Ships.\ndisable_model_invocation: 'True'",
+        "description: Use when: asked\ndisable-model-invocation: yes  # not YAML above",
+        "{description: Ships., disableModelInvocation: true}",
+        "description: Ships.\ndisable-model-invocation: perhaps",
+    ],
+)
+async def test_a_skill_that_is_kept_for_people_is_neither_offered_nor_loaded(tmp_path, pdf, header):
+    write(tmp_path / ".claude/skills/ship", header, "Secret steps.")
+    write(tmp_path / "team/ship")
+    prompt, answer = await load(
+        tmp_path, Skills("team") if "perhaps" not in header else None, name="ship"
+    )
+    assert prompt.endswith("what it says.\n- pdf: Does things.")
+    assert answer.text == "There is no skill 'ship'. Skills: pdf"
+
+
+@pytest.mark.parametrize(("allowed", "offered"), [("false", False), ("true", True)])
+async def test_the_policy_file_of_codex_keeps_a_skill_for_people_too(
+    tmp_path, pdf, allowed, offered
+):
+    (pdf / "agents").mkdir()
+    (pdf / "agents/openai.yaml").write_text(f"policy:\n  allow_implicit_invocation: {allowed}\n")
+    assert ("- pdf" in (await load(tmp_path, name="pdf"))[0]) == offered
+
+
+@pytest.mark.parametrize("description", ["Ships.", "Use when: asked"])
+async def test_each_key_that_has_no_effect_is_named(tmp_path, caplog, description):
+    header = f"description: {description}\nlicense: MIT\ndisable-model-invocation: false\n"
+    header += "allowed-tools: [Read]\nhooks:\n  PreToolUse: []\nmetadata:\n  team: a"
+    folder, skills = write(tmp_path / ".claude/skills/ship", header), Skills()
+
+    assert (await load(tmp_path, skills, name="ship"))[1].text == "Do it."
+
+    warning = "these keys of its header have no effect: allowed-tools, hooks"
+    assert (skills.warnings, skills.problems) == ({str(folder / "SKILL.md"): [warning]}, {})
+    assert warning in caplog.text
+
+
+async def test_a_pdf_of_a_skill_is_a_document(tmp_path, pdf):
+    (pdf / "form.pdf").write_bytes(b"%PDF-1.7 \xff")
+    [document] = (await load(tmp_path, name="pdf", file="form.pdf"))[1].documents
+    assert (document.name, document.media_type) == ("form.pdf", "application/pdf")

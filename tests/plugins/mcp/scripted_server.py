@@ -1,6 +1,8 @@
 """An MCP server over stdio that misbehaves on request. It starts fast, as it uses no SDK.
 
-Its arguments are moods: `stubborn` outlives its input and SIGTERM, and `once` starts only once.
+Its arguments are moods: `stubborn` outlives its input and SIGTERM, `once` starts only once, and
+`strict` exits unless `initialize` comes first. A JSON object gives replies: its key is a method,
+and then any cursor after a space.
 """
 
 import json
@@ -66,10 +68,14 @@ def call(name, arguments, token):
 
 
 def answer(method, params):
+    replies = next((json.loads(each) for each in sys.argv[1:] if each.startswith("{")), {})
+    if reply := replies.get(f"{method} {params['cursor']}" if "cursor" in params else method):
+        return reply
     match method:
         case "initialize":
             about = {"serverInfo": {"name": "scripted", "version": "1"}, "instructions": "Be kind."}
             can = {"capabilities": {"tools": {"listChanged": True}}}
+            can["capabilities"] |= {name.partition("/")[0]: {} for name in replies if "/" in name}
             return {"result": {"protocolVersion": "2025-06-18", **about, **can}}
         case "tools/list":
             return {"result": page(int(params.get("cursor", 0)))}
@@ -88,6 +94,10 @@ if __name__ == "__main__":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for line in sys.stdin:
         request = json.loads(line)
+        if "strict" in sys.argv and request.get("method") == "server/discover":
+            with open("probes", "a") as probes:
+                probes.write("x")
+            sys.exit("expected initialize")
         if request.get("method") == "notifications/cancelled":
             cancelled.append(request)
         elif "id" in request and (reply := answer(request["method"], request.get("params", {}))):

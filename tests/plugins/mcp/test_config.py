@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -6,11 +7,12 @@ import pytest
 
 from greenroom import InvalidArgument, PluginError
 from greenroom.plugins.mcp import Mcp
-from greenroom.plugins.mcp.config import Program, Remote, read_entry, read_file
+from greenroom.plugins.mcp.config import OAuth, Program, Remote, read_entry, read_file
 from tests.plugins.mcp.hosting import hosting, scripted
 
 SERVERS = {"files": {"command": "serve", "args": ["a//b", "/* é */", ",]"]}}
 WORKSPACE = Path("/project")
+URL = "http://127.0.0.1:1/mcp"
 
 
 def place(**entry):
@@ -62,7 +64,7 @@ def test_variables_are_filled_in_once(monkeypatch):
         command="${workspaceFolder}/run", args=[given, 8], env={"A": given, "B": True}, cwd="sub"
     ) == Program(["/project/run", filled, "8"], {"A": filled, "B": "true"}, WORKSPACE / "sub")
     assert place(serverUrl="http://127.0.0.1:${UNSET:-1}", headers={"A": given}) == Remote(
-        "http://127.0.0.1:1", {"A": filled}, sse=False
+        "http://127.0.0.1:1", {"A": filled}, sse=None, oauth=OAuth()
     )
 
 
@@ -83,6 +85,11 @@ def test_a_command_may_be_a_line_a_list_or_a_path_with_spaces(tmp_path):
         ({"command": "a 'b"}, "cannot be split"),
         ({"url": "ws://127.0.0.1"}, "http://"),
         ("npx", "not an object"),
+        ({"command": "a", "disabledTools": "erase"}, '"disabledTools" is not a list'),
+        ({"url": URL, "oauth": {"clientId": "a", "clientSecret": "b"}}, "issuer"),
+        ({"url": URL, "oauth": {"grantType": "client_credentials"}}, "clientSecret"),
+        ({"url": URL, "oauth": {"grantType": "password"}}, "grantType"),
+        ({"url": URL, "oauth": {"callbackPort": 70000}}, "callbackPort"),
     ],
 )
 def test_a_bad_entry_says_what_is_wrong(entry, reason):
@@ -113,8 +120,58 @@ def test_without_the_mcp_package_the_error_names_the_extra(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"servers": "mcp.json"}, {"approval": "never"}, {"timeout": 0}]
+    "options",
+    [{"servers": "mcp.json"}, {"approval": "never"}, {"timeout": 0}, {"question_timeout": 0}],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InvalidArgument):
         Mcp(**{"servers": {}, **options})
+
+
+@pytest.mark.parametrize(
+    ("lists", "offered"),
+    [
+        ({"disabledTools": ["erase"]}, "read write"),
+        ({"excludeTools": ["erase"], "disabled_tools": ["w*"]}, "read"),
+        ({"includeTools": ["read", "erase"], "excludeTools": ["erase"]}, "read"),
+        ({"allowedTools": ["read", "write"], "enabled_tools": ["write", "erase"]}, "write"),
+        ({"includeTools": []}, ""),
+        ({"tools": ["*"], "disabledTools": []}, "read write erase"),
+    ],
+)
+def test_a_tool_must_pass_every_list_of_its_entry(lists, offered):
+    server = read_entry("s", {"command": "a", **lists}, WORKSPACE)
+    assert [*filter(server.filter.offers, ["read", "write", "erase"])] == offered.split()
+    assert server.ignored == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "ignored"),
+    [
+        ({"command": "a", "description": "b", "autoApprove": [], "type": "stdio"}, []),
+        ({"command": "a", "sandboxEnabled": True, "trust": False}, ["sandboxEnabled", "trust"]),
+        ({"command": "a", "headers": {"A": "b"}, "tools": {"a": {}}}, ["headers", "tools"]),
+        ({"url": URL, "timeout": 5, "env": {"A": "b"}}, ["timeout", "env"]),
+        ({"url": URL, "oauth": {"scope": "a b", "tokenUrl": URL}}, ["oauth.tokenUrl"]),
+        ({"url": URL, "oauth": {"scopes": ["a"]}, "headers": {"authorization": "b"}}, ["oauth"]),
+        ({"url": URL, "oauth": False}, []),
+    ],
+)
+def test_every_key_that_has_no_effect_is_named(entry, ignored):
+    assert read_entry("s", entry, WORKSPACE).ignored == ignored
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [{"mcp": {"excluded": ["b"]}}, {"mcp": {"allowed": ["a"]}}, {"disabledMcpServers": ["b"]}],
+)
+def test_a_list_beside_the_servers_turns_one_off(tmp_path, beside):
+    servers = {"a": {"command": "a"}, "b": {"command": "b"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers, **beside}))
+    entries = read_file(tmp_path / "mcp.json")
+    assert [name for name in entries if read_entry(name, entries[name], WORKSPACE)] == ["a"]
+
+
+def test_a_plugin_can_be_sent_to_a_shard():
+    plugin = pickle.loads(pickle.dumps(Mcp({"a": scripted()})))
+    assert [toolset.plugin for toolset in plugin.provides()] == [plugin]

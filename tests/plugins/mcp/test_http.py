@@ -1,15 +1,13 @@
 """Against the `mcp` package's own server, on loopback, in old and new versions of the protocol."""
 
 import asyncio
-import socket
 from contextlib import asynccontextmanager
 
 import pytest
-import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from starlette.responses import Response
 
-from tests.plugins.mcp.hosting import hosting, until
+from tests.plugins.mcp.hosting import hosting, serving, until
 
 TOKEN = "Bearer made-up-token"
 
@@ -65,26 +63,8 @@ class Site:
 
     @asynccontextmanager
     async def up(self):
-        """Serve, and at the end drop every connection as a crash would."""
-        listener = socket.create_server(("127.0.0.1", self.port))
-        self.port = listener.getsockname()[1]
-        config = uvicorn.Config(self.app(), log_config=None, timeout_graceful_shutdown=0, ws="none")
-        config.load()
-        server = uvicorn.Server(config)
-        server.lifespan = config.lifespan_class(config)
-        await server.startup([listener])
-        try:
+        async with serving(lambda _: self.app(), self.port) as self.port:
             yield
-        finally:
-            server.servers[0].close()
-            for connection in [*server.server_state.connections]:
-                connection.transport.abort()
-            await server.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def leave_logging_alone(monkeypatch):
-    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
 
 
 @pytest.mark.parametrize("kind", ["http", pytest.param("old", marks=pytest.mark.slow), "sse"])
@@ -147,3 +127,36 @@ async def test_a_wrong_token_is_reported_by_status_and_never_logged(caplog):
         async with hosting({"web": entry}) as host:
             assert host.plugin.problems == {"web": "it answered with HTTP status 401"}
     assert "wrong-token" not in caplog.text
+
+
+async def test_a_url_with_no_type_may_be_sse():
+    site = Site("sse")
+    async with site.up():
+        entry = site.entry
+        servers = {"any": entry | {"type": None}, "typed": entry | {"type": "http"}}
+        servers["astray"] = entry | {"type": None, "url": f"{entry['url']}/nothing"}
+        async with hosting(servers) as host:
+            assert await host.value("any__add", a=1, b=2) == 3
+            assert host.plugin.problems == {
+                "typed": "it answered with HTTP status 405",
+                "astray": "it answered with HTTP status 404",
+            }
+
+
+async def test_only_a_server_that_is_not_on_loopback_is_reached_through_the_proxy(monkeypatch):
+    hosts = set()
+
+    async def proxy(scope, receive, send):
+        if scope["type"] == "http":
+            hosts.add(dict(scope["headers"])[b"host"])
+            await Response(status_code=502)(scope, receive, send)
+
+    http, sse = Site("http"), Site("sse")
+    async with http.up(), sse.up(), serving(lambda _: proxy) as port:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
+        far = {"url": "http://far.invalid/mcp"}
+        async with hosting({"http": http.entry, "sse": sse.entry, "far": far}) as host:
+            assert host.plugin.problems == {"far": "it answered with HTTP status 502"}
+    assert hosts == {b"far.invalid"}

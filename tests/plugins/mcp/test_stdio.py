@@ -7,7 +7,7 @@ import pytest
 
 from greenroom import Image, Policy
 from greenroom.plugins.mcp.tools import safe_name
-from tests.plugins.mcp.hosting import hosting, running, scripted, until
+from tests.plugins.mcp.hosting import hosting, replying, running, scripted, until
 from tests.plugins.mcp.scripted_server import NAMES, ODD_NAMES
 
 
@@ -209,3 +209,89 @@ async def test_even_a_stubborn_server_does_not_outlive_a_killed_host(pytestconfi
         process.kill()
         await process.wait()
     await until(lambda: not (running(server) or running(child)))
+
+
+async def test_a_server_that_wants_initialize_first_is_probed_only_once(tmp_path):
+    async with hosting({"s": scripted("strict")}, tmp_path) as host:
+        assert host.plugin.problems == {}
+        await host.call("s__die")
+        assert await host.value("s__a_b") == "a_b"
+    assert (tmp_path / "probes").read_text() == "x"
+
+
+async def test_a_tool_that_is_turned_off_is_neither_offered_nor_run(caplog):
+    entry = scripted(includeTools=["give", "s__die"], disabledTools=["die", "dye"], trust=False)
+    async with hosting({"s": entry}) as host:
+        assert [*host.tools] == ["s__give"]
+        assert (await host.call("s__die")).result.outcome == "never_ran"
+        assert host.plugin.warnings["s"] == [
+            'these keys of its entry have no effect: "trust"',
+            "\"disabledTools\" has 'dye', which matches none of its tools",
+        ]
+    assert "trust" in caplog.text and "dye" in caplog.text
+
+
+def offer(name, **more):
+    return {"name": name, "inputSchema": {"type": "object"}, **more}
+
+
+async def test_a_bad_tool_is_left_out_by_name_and_an_untyped_one_is_kept(caplog):
+    tools = [
+        offer("give"),
+        offer("input", inputSchema={"properties": {"a": {}}}),
+        offer("output", outputSchema={"description": "Anything."}),
+        offer("bad", inputSchema={"type": "string"}),
+        offer("worse", annotations=5),
+        "no tool",
+    ]
+    async with hosting({"s": replying({"tools/list": {"tools": tools}})}) as host:
+        assert [*host.tools] == ["s__give", "s__input", "s__output"]
+        assert await host.value("s__output") == "output"
+        assert [*host.plugin.problems] == ["s__bad", "s__worse", "s__(no name)"]
+        assert "inputSchema.type" in host.plugin.problems["s__bad"]
+        assert ["'input'" in each for each in host.plugin.warnings["s"]] == [True, False]
+    assert "worse" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("second", "tools"),
+    [
+        ({"tools": [offer("b")]}, ["s__a", "s__b"]),
+        ({"tools": [offer("a")], "nextCursor": ""}, ["s__a"]),
+        (-32602, ["s__a"]),
+    ],
+)
+async def test_an_empty_cursor_is_followed_and_may_be_the_end(second, tools):
+    pages = {"tools/list": {"tools": [offer("a")], "nextCursor": ""}, "tools/list ": second}
+    async with hosting({"s": replying(pages)}) as host:
+        assert ([*host.tools], host.plugin.problems) == (tools, {})
+
+
+async def test_the_cause_of_a_failure_wins_over_the_exit_that_follows_it():
+    servers = {
+        "list": replying({"tools/list": {"tools": 5}}),
+        "hello": replying({"initialize": -32603}),
+    }
+    async with hosting(servers, supervision=Policy(max_restarts=0)) as host:
+        problems = host.plugin.problems
+    assert problems["list"].startswith("its reply does not follow the protocol: tools:")
+    assert problems["hello"].startswith("MCPError: no")
+
+
+SLOW_SERVER = """
+import time
+from mcp.server.mcpserver import Context, MCPServer
+
+def version(context: Context) -> str:
+    return context.protocol_version
+
+time.sleep(2.5)
+(server := MCPServer("slow")).add_tool(version)
+server.run()
+"""
+
+
+@pytest.mark.slow
+async def test_a_new_server_that_is_slow_to_start_still_gets_the_newest_protocol():
+    async with hosting({"s": {"command": sys.executable, "args": ["-c", SLOW_SERVER]}}) as host:
+        assert (await host.call("s__version")).text >= "2026-07-28"
