@@ -75,6 +75,8 @@ class ToolFilter(Struct, frozen=True):
     def misses(self, names: list[str]) -> Iterator[str]:
         """A warning for each item that matches none of `names`, as a misspelt one does."""
         for key, patterns in (self.include | self.exclude).items():
+            if key in self.include and not patterns:
+                yield f'"{key}" is empty, so none of its tools is offered'
             for pattern in patterns:
                 if not any(_matches(name, pattern) for name in names):
                     yield f'"{key}" has {pattern!r}, which matches none of its tools'

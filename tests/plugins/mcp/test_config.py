@@ -143,6 +143,7 @@ def test_a_tool_must_pass_every_list_of_its_entry(lists, offered):
     server = read_entry("s", {"command": "a", **lists}, WORKSPACE)
     assert [*filter(server.filter.offers, ["read", "write", "erase"])] == offered.split()
     assert server.ignored == []
+    assert bool([*server.filter.misses(["read", "write", "erase"])]) == (not offered)
 
 
 @pytest.mark.parametrize(

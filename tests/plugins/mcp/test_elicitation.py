@@ -106,6 +106,7 @@ async def test_a_page_to_visit_is_a_question_of_yes_or_no(kind):
         assert (await host.call("s__pay", url="file:///a")).result.outcome == "error"
 
 
+@slow
 async def test_a_call_that_needs_a_visit_first_is_repeated_only_by_the_model():
     async with agency("old") as (shop, host):
         session, turn, question = await host.asked("s__locked")
@@ -134,6 +135,7 @@ async def test_cancelling_the_turn_withdraws_the_question(kind):
         assert (ends, await session.questions(), shop.bookings) == (["withdrawn"], [], [])
 
 
+@slow
 async def test_the_loss_of_the_server_withdraws_the_question():
     first_life = served(Agency().server, "sse")
     async with hosting({"s": await first_life.__aenter__()}) as host:
@@ -203,6 +205,7 @@ async def test_a_question_that_may_be_a_cancelled_calls_goes_to_no_other_session
         assert (await host.call("s__pay")).result.outcome == "error"
 
 
+@slow
 async def test_with_elicitation_off_a_server_is_not_told_that_it_may_ask():
     async with agency("http", elicitation=False) as (_, host):
         answer = await host.call("s__book", trip="Oslo")

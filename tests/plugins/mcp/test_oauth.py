@@ -52,7 +52,8 @@ async def test_a_server_on_sse_has_a_login_too():
             assert (await host.call("safe__who")).text in site.clients
 
 
-@pytest.mark.parametrize("secret", [None, pytest.param(SECRET, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("secret", [None, SECRET])
 async def test_a_client_that_is_registered_beforehand_logs_in_and_refreshes(secret):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
