@@ -22,7 +22,7 @@ from .ports.model import (
 from .ports.results import RunOutput, ToolOutput
 from .ports.runs import RunLog
 from .ports.session import SessionCalls
-from .ports.tools import Context, DurableContext, Tool, Toolset
+from .ports.tools import AskingContext, Context, DurableContext, Tool, Toolset
 from .rules.listing import SessionView
 from .tools.actor_classes import DurableActor, tool_actor
 from .tools.decorator import tool
@@ -91,6 +91,7 @@ __all__ = [
     "AgentNotFound",
     "Approval",
     "ApprovalNotFound",
+    "AskingContext",
     "Budget",
     "CallDenied",
     "Capacity",

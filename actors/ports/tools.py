@@ -77,6 +77,13 @@ class DurableContext(Context[Deps], frozen=True, kw_only=True):
         raise NotImplementedError
 
 
+class AskingContext(Context[Deps], frozen=True, kw_only=True):
+    """What `Tool.run` is given if the tool sets `asks`."""
+
+    ask: Callable[[str, dict[str, Any], float | None], Awaitable[Any]]
+    """`await ask(prompt, schema, timeout)` gives a person's answer, or raises `TimeoutError`."""
+
+
 NeedsApproval = bool | Callable[[ToolCall, Context[Any]], bool | Awaitable[bool]]
 
 
@@ -94,6 +101,8 @@ class Tool:
     """Seconds beyond `timeout`, for a tool that starts slowly and keeps the time itself."""
     durable = False
     """Whether it overrides `run_durably`. It then holds no slot, and has no timeout."""
+    asks = False
+    """Whether `run` gets an `AskingContext`. The call keeps its slot while a question is open."""
     returns: Any = Any
     """The type of its result, for a workflow that calls it."""
     has_opaque_results = False

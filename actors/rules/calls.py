@@ -91,7 +91,7 @@ def close_call(d: Decision, turn: RunningTurn, call: OpenCall, end: CallResult) 
     elif end.change and end.change.after:
         d.emit(end.change.after, turn.id)
     call_id, name, preview = call.call.id, call.call.name, end.text[:_PREVIEW]
-    if call.durable:
+    if call.durable or call_id in turn.runs:  # the latter: a running tool has asked a question
         end_run(d, turn, call_id)
     orphan = None if end.outcome == "ok" else call.child
     finished = ev.ToolFinished(call_id, name, end.outcome, preview, end.commands, end.files, orphan)

@@ -129,6 +129,8 @@ class Scheduler:
                 job.state, job.turn = state, turn  # it may have been rebuilt
                 if log := getattr(job, "run_log", None):
                     log.refresh()
+                elif isinstance(job, ToolCallJob) and job.questions and job.questions.log:
+                    job.questions.log.refresh()
             else:
                 self._cancel(running.pop(key))
         if self._order:
@@ -284,7 +286,7 @@ class Scheduler:
             elif log := _log_of(job):
                 busy = bool(log.running) or not (tools_only or log.is_idle)
             elif isinstance(job, ToolCallJob) and job.running:
-                busy = job.runs_a_tool
+                busy = job.runs_a_tool and not (job.questions and job.questions.waiting)
             elif isinstance(job, ToolCallJob) and job.is_behind:
                 busy = False
             else:

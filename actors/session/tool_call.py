@@ -53,6 +53,7 @@ from ..values.errors import ToolError
 from ..values.messages import Document, Image, Outcome, ToolCall, ToolResult
 from ..values.options import TurnOptions
 from ..values.records import TurnResult
+from .asking import CallQuestions
 from .job import Job
 from .order import CallOrder
 from .run_log import Offer, StoredLog, parse_again
@@ -73,6 +74,7 @@ class ToolCallJob(Job):
     order: CallOrder | None = None
     """Set by the scheduler, for a call that has others beside it in its message."""
     run_log: StoredLog | None = None
+    questions: CallQuestions | None = None
     on_running: Callable[[str], object] | None = None
     """Set by a trace. It is told the tool's name just before the tool runs."""
     error_type: str | None = None
@@ -145,6 +147,8 @@ class ToolCallJob(Job):
             self.running = None
             if self.run_log:
                 self.run_log.closed, self.run_log = True, None
+            if self.questions:
+                self.questions.close()
         if not isinstance(outcome, CallResult):
             return outcome
         if "on_result" in self.services.hooks.points and (self._started or self._as_found.durable):
@@ -243,7 +247,11 @@ class ToolCallJob(Job):
         finally:
             if not self.running:
                 runner.slots.release()
-        match await runner.call(Invoke(tool, parsed, self._call_context())):
+        context = self._call_context()
+        if tool.asks:
+            self.questions = CallQuestions(self)
+            context = self.questions.context(context)
+        match await runner.call(Invoke(tool, parsed, context)):
             case Raised(error):
                 return self._failed(error)
             case TimedOut(stopped=True):

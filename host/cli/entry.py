@@ -10,6 +10,7 @@ from greenroom import GreenroomError, StoreLocked
 
 from .commands.approvals import approvals
 from .commands.chat import chat
+from .commands.mcp import mcp
 from .commands.plugins import plugins
 from .commands.questions import questions
 from .commands.run import run
@@ -48,7 +49,8 @@ def sessions() -> None:
 
 def _tree() -> click.Group:
     turns = (chat, run, serve, approvals, questions, signal)
-    for command in (*turns, tail, subscriptions, tenants, tokens, plugins, check, repair, migrate):
+    others = (tail, subscriptions, tenants, tokens, plugins, mcp, check, repair, migrate)
+    for command in (*turns, *others):
         greenroom.add_command(command)
     return greenroom
 

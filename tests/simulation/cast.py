@@ -1,6 +1,7 @@
 """The application that the simulation runs: a model, tools and hooks that say what they do."""
 
 import re
+from contextlib import suppress
 from itertools import takewhile
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ from greenroom import (
     tool,
     tool_actor,
 )
-from greenroom.actors import ModelReply, Text
+from greenroom.actors import ModelReply, Text, Tool, ToolSpec
 from greenroom.actors.tools.runner import calling
 from greenroom.bus.tenancy import qualified
 from greenroom.plugins.loops import compaction
@@ -44,12 +45,12 @@ def stored_id(context):
     return qualified(context.tenant, context.session_id)
 
 
-async def work(name, what, context):
+async def work(name, what, context, meanwhile=None):
     life = context.deps
     call = {"session": stored_id(context), "call": context.call_id}
     life.record.note("ran", tool=name, what=what, **call)
     context.progress(what)
-    await life.pause()
+    await (meanwhile or life.pause)()
     if name == "plan":
         await context.session.update(todos=[Todo(what)])
         await context.session.remember("plan", what)
@@ -82,6 +83,29 @@ async def look(what: str, context: Context) -> ToolOutput:
 async def plan(what: str, context: Context) -> ToolOutput:
     """Changes its own session."""
     return await work("plan", what, context)
+
+
+class Asking(Tool):
+    """Asks a person while it runs, as the tool of an MCP server may."""
+
+    asks = True
+
+    def __init__(self, name, idempotent):
+        schema = {"type": "object", "properties": {"what": {"type": "string"}}}
+        super().__init__(ToolSpec(name, "Asks.", schema), idempotent=idempotent, timeout=None)
+
+    async def run(self, arguments, context):
+        async def ask():
+            random = context.deps.random
+            for _ in range(random.randint(1, 2)):
+                with suppress(TimeoutError):
+                    prompt, timeout = random.choice(["Why?", "How?"]), random.choice([0.05, 3])
+                    await context.ask(prompt, {"type": "string"}, timeout)
+
+        return await work(self.name, arguments["what"], context, ask)
+
+
+ASKING = [Asking("confirm", idempotent=False), Asking("survey", idempotent=True)]
 
 
 async def is_first(call, context):
@@ -212,7 +236,8 @@ def agents(life):
     tools = [pay, look, *[append] * on("order")]
     if not life.rolled_back:
         tools += [plan] * on("records") + [refund] * on("approvals") + [Cart] * on("actors")
-    plain = [pay, look, *[refund] * on("approvals")]
+        tools += ASKING * on("asking tools")
+    plain = [pay, look, *[refund] * on("approvals"), *ASKING * on("asking tools")]
     errands = [flows.errand(plain)] * on("durable tools")
     tools += [] if life.rolled_back else errands
     model = Improviser(life)

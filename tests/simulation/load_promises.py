@@ -34,11 +34,8 @@ _FROM_OUTSIDE = ("cancelled", "interrupted", "quarantined")
 def a_document_stays_with_its_input(seen):
     sent = {fact.text for fact in seen.of("sent")} if "documents" in seen.features else ()
     for event in seen.events("message.added"):
-        if (
-            event.data.role == "user"
-            and event.data.text in sent
-            and "title-" not in event.session_id
-        ):
+        is_input = event.turn_id and event.data.role == "user" and "title-" not in event.session_id
+        if is_input and event.data.text in sent:
             yield [each.text for each in event.data.documents] == [event.data.text], event
 
 

@@ -109,7 +109,7 @@ def an_input_is_taken_once_and_a_refused_one_never(seen):
 @promise
 def a_tool_call_starts_at_most_once(seen):
     for runs in seen.runs.values():
-        yield len(runs) == 1 or runs[0].tool in ("look", "keep"), runs
+        yield len(runs) == 1 or runs[0].tool in ("look", "keep", "survey"), runs
 
 
 @promise
@@ -342,6 +342,19 @@ def a_run_makes_each_call_once_and_is_held_only_by_changed_code(seen):
     made = Counter(event.data.call.arguments.get("what") for event in seen.events("step.called"))
     yield all(times == 1 for what, times in made.items() if what), made
     yield "deploys" in seen.features or not seen.events("run.held"), seen.events("run.held")
+
+
+@promise
+def a_question_ends_before_the_call_that_asked_it(seen):
+    for story in seen.stories:
+        asked = {}
+        for event in story.events:
+            if event.topic == "question.asked":
+                asked[event.data.id] = event.data.step.run
+            elif event.topic == "question.resolved":
+                yield asked.pop(event.data.id, None) is not None, event
+            elif event.topic == "tool.finished":
+                yield event.data.call_id not in asked.values(), event
 
 
 @promise

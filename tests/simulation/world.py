@@ -28,7 +28,7 @@ FEATURES = (
     *("bad disk", "full disk", "restarts", "deploys"),
     *("workflows", "durable tools", "schedules", "edits", "hosting", "actors"),
     *("slots", "outages", "tenants", "quotas", "handoffs", "order", "guardrails"),
-    *("fallback", "documents"),
+    *("fallback", "documents", "asking tools"),
 )
 """Each seed has some of these. Leaving features out finds faults that a full mix would hide."""
 

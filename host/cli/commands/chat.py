@@ -18,6 +18,7 @@ from ..exits import CommandError, on_signal, race
 from ..hosting import hosts, turn_setup
 from ..ui import answers, display, keyboard
 from ..ui.terminal import one_line, out, table
+from . import chat_prompts
 from .chat_loop import Chat
 
 Action = Callable[[Chat, str], Awaitable[None]]
@@ -95,6 +96,9 @@ async def _image(chat: Chat, path: str) -> None:
     """Attach an image to the next message."""
     chat.images.append(Image.from_file(os.path.expanduser(path.strip("'\""))))
     out(f"The next message will have {display.count(len(chat.images), 'image')}.")
+
+
+_slash("/prompt", "[NAME KEY=VALUE...]")(chat_prompts.prompt)
 
 
 @_slash("/history")

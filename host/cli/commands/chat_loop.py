@@ -1,8 +1,8 @@
 """The prompt loop of `greenroom chat`, and its state."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
-from greenroom import GreenroomError, Image, Session, SessionNotFound, Turn
+from greenroom import Document, GreenroomError, Image, Session, SessionNotFound, Turn
 
 from ..config import flags
 from ..config.settings import Settings
@@ -162,19 +162,26 @@ class Chat:
         text = line[1:] if line.startswith("//") else line
         try:
             attached = self.attachments(text)
-            follower = await self._begin(text)
-            sending = follower.session.send(
-                text,
-                images=self.images + attached.images,
-                documents=attached.documents,
-                options=self.choices.turn_options(),
-            )
-            turn = await follower.sent(sending)
+            follower, turn = await self._store(text, attached.images, attached.documents)
         except GreenroomError:
             self._keys.offer_again(line)
             raise
-        self.images = []
         await self._follow(follower, turn)
+
+    async def send(self, text: str, images: Sequence[Image], documents: Sequence[Document]) -> None:
+        """Run a turn for text that the user did not type, in which `@file` means nothing."""
+        await self._follow(*await self._store(text, images, documents))
+
+    async def _store(
+        self, text: str, images: Sequence[Image], documents: Sequence[Document]
+    ) -> tuple[Follower, Turn]:
+        follower, options = await self._begin(text), self.choices.turn_options()
+        sending = follower.session.send(
+            text, images=[*self.images, *images], documents=documents, options=options
+        )
+        turn = await follower.sent(sending)
+        self.images = []
+        return follower, turn
 
     def _remark(self, text: str) -> None:
         """On standard error, so that a pipe gets the conversation alone."""

@@ -6,7 +6,7 @@ stored events do, and they can be read through a server too.
 
 from contextlib import aclosing
 
-from greenroom import Approval, Message, Session, SessionNotFound, Status
+from greenroom import Approval, Message, Question, Session, SessionNotFound, Status
 from greenroom.actors import Sessions
 from greenroom.actors import events as ev
 from greenroom.actors.values.messages import INTERIM
@@ -22,6 +22,10 @@ class _Work:
         self.children: dict[str, str] = {}
         self.runs: set[str] = set()
         self.blocked: set[str] = set()
+        self.plain: set[str] = set()
+        """The started calls that are not runs, so are never suspended."""
+        self.askers: dict[str, str] = {}
+        """Which of those asks each open question."""
 
     def add(self, data: object) -> None:
         self.last = data
@@ -33,6 +37,12 @@ class _Work:
                 self.runs.add(data.step.run)
             case ev.ToolStarted() if data.child:
                 self.children[data.call_id] = data.child
+            case ev.ToolStarted() if not data.durable:
+                self.plain.add(data.call_id)
+            case Question() if data.step and data.step.run in self.plain:
+                self.askers[data.id] = data.step.run
+            case ev.QuestionResolved():
+                self.askers.pop(data.id, None)
             case ev.ToolFinished():
                 self.callers.pop(data.call_id, None)
             case Approval():
@@ -74,7 +84,7 @@ class Standstill:
         return None if below is None or work.is_passing_a_signal(status) else work.seq + below
 
     async def _position_below(self, work: _Work, name: str) -> int | None:
-        if name in work.blocked:
+        if name in work.blocked or name in work.askers.values():
             return 0
         if name in work.children:
             return await self.position(work.children[name])

@@ -84,6 +84,7 @@ class TurnReader:
                     yield CallEnded(data.call_id, data.outcome, data.preview)
             case Question():
                 self.requests.add(data.id)
+                self.running.discard(data.step.run if data.step else "")  # it now needs an answer
             case ev.ApprovalResolved(call_id=id) | ev.QuestionResolved(id=id):
                 self.requests.discard(id)
             case TurnResult():

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from greenroom import Agent, Model, Run, Usage, ask_user, tool, workflow
-from greenroom.actors import ModelReply, Text
+from greenroom.actors import ModelReply, Text, Tool, ToolSpec
 from tests.toy_framework import toy
 
 
@@ -90,8 +90,20 @@ async def pay_back(cents):
     return f"refunded {cents}"
 
 
+class Form(Tool):
+    """Asks while it runs, as the tool of an MCP server may."""
+
+    asks = True
+
+    def __init__(self):
+        super().__init__(ToolSpec("form", "Asks.", {"type": "object"}))
+
+    async def run(self, arguments, context):
+        return [await context.ask("Who?", {"type": ["object", "null"]}, 60) for _ in range(2)]
+
+
 def waiting_agents():
-    asker = Agent(name="asker", model="offline", tools=[ask_user])
+    asker = Agent(name="asker", model="offline", tools=[ask_user, Form()])
     guest = toy("guest", recount, {"refund": pay_back}, approval=["refund"])
     return [claim, collector, manager, sleeper, asker, guest]
 

@@ -334,6 +334,17 @@ class Conformance:
         await session.answer(wait.name, "blue")
         assert (await turn.result()).text == "ask_user: blue"
 
+    async def test_a_running_tool_asks_the_user(self, host):
+        session, turn = await started(host, "asker", "!form {}")
+        async with aclosing(turn.events()) as events:
+            for answer in ({"name": "Ada"}, None):
+                question = (await until(events, "question.asked"))[-1].data
+                assert await host.sessions.questions() == [question]
+                with pytest.raises(g.InvalidArgument):
+                    await session.answer(question.id, "Ada")
+                await session.answer(question.id, answer)
+        assert (await turn.result()).text == 'form: [{"name":"Ada"},null]'
+
     async def test_early_signals_are_kept_in_order_and_a_key_counts_once(self, host):
         session, name = await host.sessions.create(agent="collector"), "a/b ✓"
         for value, key in [(1, "ключ"), (2, None), (2, None), (9, "ключ")]:
