@@ -32,8 +32,9 @@ def _simple(name: str, done: str, help: str) -> click.Command:
     """A command that calls the session's method of the same name."""
 
     async def body(settings: Settings, prefixes: Sequence[str]) -> None:
-        async with hosts.editing(settings) as host:
+        async with hosts.amending(settings) as host:
             for session in [await host.sessions.find(prefix) for prefix in prefixes]:
+                await hosts.require_no_waking(host, session)
                 change: Callable[[], Awaitable[None]] = getattr(session, name)
                 await change()
                 await _report(settings, done, session)
@@ -48,8 +49,9 @@ def _simple(name: str, done: str, help: str) -> click.Command:
 @flags.common
 async def rename(settings: Settings, prefix: str, title: Sequence[str]) -> None:
     """Set a session's title."""
-    async with hosts.editing(settings) as host:
+    async with hosts.amending(settings) as host:
         session = await host.sessions.find(prefix)
+        await hosts.require_no_waking(host, session)
         await session.rename(" ".join(title))
         await _report(settings, "Renamed", session)
 
@@ -60,7 +62,7 @@ async def rename(settings: Settings, prefix: str, title: Sequence[str]) -> None:
 @flags.common
 async def delete(settings: Settings, prefixes: Sequence[str], yes: bool) -> int:
     """Delete sessions and their children for good. Forks stay."""
-    async with hosts.editing(settings) as host:
+    async with hosts.amending(settings) as host:
         found = [await (await host.sessions.find(prefix)).info() for prefix in prefixes]
         infos = list({info.id: info for info in found}.values())
         if not yes and (keys := keyboard.at_terminal()):
@@ -122,7 +124,7 @@ async def import_session(settings: Settings, file: str, **details: str | None) -
 async def compact(settings: Settings, prefix: str) -> None:
     """Have the model summarise a session's context. The whole history stays in the store."""
     hosts.require_store(settings)
-    async with hosts.running(settings) as host:
+    async with hosts.running(settings, turns=False) as host:
         session = await host.sessions.find(prefix)
         info = await session.info()
         if not settings.url and info.state in turn_setup.UNFINISHED:
@@ -130,6 +132,7 @@ async def compact(settings: Settings, prefix: str) -> None:
                 f"session {info.hash} has an unfinished turn; go on with `greenroom chat --session "
                 f"{info.hash}`, or end it with `greenroom sessions cancel {info.hash}`"
             )
+        await hosts.require_no_waking(host, session)
         await turn_setup.wake(host, settings, session)
         summary = await session.compact()
     if settings.json:
@@ -145,8 +148,10 @@ async def compact(settings: Settings, prefix: str) -> None:
 @flags.common
 async def cancel(settings: Settings, prefix: str) -> None:
     """Cancel a session's unfinished turn, and its sub-agents."""
-    async with hosts.editing(settings) as host:
-        cancelled = await (await host.sessions.find(prefix)).cancel()
+    async with hosts.amending(settings) as host:
+        session = await host.sessions.find(prefix)
+        await hosts.require_no_waking(host, session, cancelling=True)
+        cancelled = await session.cancel()
     if settings.json:
         terminal.out_json({"cancelled": cancelled})
     else:

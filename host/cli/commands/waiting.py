@@ -88,10 +88,12 @@ def names_an_agent(settings: Settings) -> bool:
 
 async def store(settings: Settings, find: Find, why: str = "") -> int:
     """Deliver, and run nothing. `why` is the reason that a server's turn does not go on."""
-    async with hosts.editing(settings) as host:
+    async with hosts.amending(settings) as host:
         session_id, deliver = await find(host)
-        await deliver(session := await host.sessions.get(session_id))
-        root = await _root_of(host, session)
+        root = await _root_of(host, session := await host.sessions.get(session_id))
+        for each in (root, session):
+            await hosts.require_no_waking(host, each)
+        await deliver(session)
         if not settings.url:
             again = f"greenroom chat --session {(await root.info()).hash}"
             why = f"The turn goes on under `greenroom serve` or `{again}`, given its --app."

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from greenroom import Event, Runtime
 from greenroom.client import TABLE, Call, wire
-from greenroom.client.calls import R, Request
+from greenroom.client.calls import R, Request, Route
 
 from ..config.settings import Settings
 from .loading import GetTools
@@ -35,13 +35,30 @@ GREETING, REQUEST, VALUE, FAILURE, END = range(5)
 _HEADER = struct.Struct("!BQ")
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_ADDRESS = 100
-_REQUESTS: list[type[Request]] = [*TABLE, GetProblem, GetTools]
-_KINDS = {kind.__name__: kind for kind in _REQUESTS}
 
 
 class Greeting(Struct, frozen=True):
     pid: int
     profile: Profile
+
+
+class HasDormantWork(Call[bool], frozen=True):
+    """Whether waking a session would let a turn run that the runtime was to leave alone."""
+
+    route = Route("GET", "", 200, bool, repeatable=True)
+    session_id: str
+    is_cancelling: bool
+
+    async def run(self, runtime: Runtime) -> bool:
+        ports = runtime._ports
+        row = await ports.store.listing(self.session_id)
+        is_attended = ports.settings.resume or runtime._local.actors.get(self.session_id)
+        has_work = row.queued or row.timers or (row.running and not self.is_cancelling)
+        return bool(has_work and ports.agents.find(row.agent) and not is_attended)
+
+
+_REQUESTS: list[type[Request]] = [*TABLE, GetProblem, GetTools, HasDormantWork]
+_KINDS = {kind.__name__: kind for kind in _REQUESTS}
 
 
 def socket_path(settings: Settings) -> Path:
@@ -77,13 +94,22 @@ class Channel:
         self._reader = reader
         self._writer = writer
 
-    def is_own_user(self, path: Path) -> bool:
-        """Where the system does not name a peer, the socket's owner and mode stand for it."""
+    def is_trusted(self, path: Path) -> bool:
+        """Whether the peer is this user's, with no sandbox between the two.
+
+        Where the system does not name a peer, the socket's owner and mode stand for it.
+        """
         if sys.platform != "linux":
             return path.lstat().st_uid == os.geteuid()
         peer = self._writer.get_extra_info("socket")
         found = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        return bool(_CREDENTIALS.unpack(found)[1] == os.geteuid())
+        pid, user, _ = _CREDENTIALS.unpack(found)  # the pid is 0 if it is hidden from us
+        if not pid or user != os.geteuid():
+            return False
+        try:
+            return not os.path.exists("/proc/self") or _nesting(pid) == _nesting("self")
+        except OSError:
+            raise ConnectionResetError from None
 
     async def send(self, kind: int, data: bytes = b"") -> None:
         self._writer.write(_HEADER.pack(kind, len(data)) + data)
@@ -101,6 +127,12 @@ class Channel:
 
     def close(self) -> None:
         self._writer.transport.abort()
+
+
+def _nesting(process: int | str) -> int:
+    """A process has an id in each namespace that it is in, and a sandbox adds one."""
+    status = Path(f"/proc/{process}/status").read_bytes().splitlines()
+    return sum(len(line.split()) for line in status if line.startswith(b"NSpid:"))
 
 
 def write_request(request: Request, key: str | None) -> bytes:

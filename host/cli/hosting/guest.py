@@ -7,7 +7,7 @@ of holder, to this process or to another guest, is to a command like the restart
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from typing import cast
 
@@ -21,9 +21,12 @@ from greenroom.client.session_calls import DECLARED
 from ..config.settings import Settings
 from ..exits import CommandError
 from ..ui import terminal
-from . import channel, profile
+from . import channel
 from .channel import Channel, Greeting
-from .holder import Holder
+from .profile import Profile
+
+Compare = Callable[[Profile, Collection[str]], list[str]]
+"""Names the settings of a holder that do not suit this command, given the models that it uses."""
 
 _PATIENCE_SECONDS = 60.0
 _NO_SOCKET_SECONDS = 5.0  # a holder has none while it opens or closes the store
@@ -34,9 +37,9 @@ _PAUSE_SECONDS = 0.05
 class Guest(Remote):
     """`runtime` has this command's agents and plugins, and starts if the store falls free."""
 
-    def __init__(self, settings: Settings, runtime: Runtime, holder: Holder) -> None:
+    def __init__(self, settings: Settings, runtime: Runtime, compare: Compare) -> None:
         self.runtime = runtime
-        self._way = _Link(settings, runtime, holder)
+        self._way = _Link(settings, runtime, compare)
         super().__init__(self._way, _PATIENCE_SECONDS)
 
     async def call(self, call: Call[R]) -> R:
@@ -56,8 +59,8 @@ class Guest(Remote):
 
 
 @asynccontextmanager
-async def visiting(settings: Settings, runtime: Runtime, holder: Holder) -> AsyncIterator[Guest]:
-    guest = Guest(settings, runtime, holder)
+async def visiting(settings: Settings, runtime: Runtime, compare: Compare) -> AsyncIterator[Guest]:
+    guest = Guest(settings, runtime, compare)
     try:
         await guest.check(*settings.models, *filter(None, [settings.small_model]))
         yield guest
@@ -66,11 +69,11 @@ async def visiting(settings: Settings, runtime: Runtime, holder: Holder) -> Asyn
 
 
 class _Link:
-    def __init__(self, settings: Settings, runtime: Runtime, holder: Holder) -> None:
+    def __init__(self, settings: Settings, runtime: Runtime, compare: Compare) -> None:
         self.models: set[str] = set()
-        self._settings = settings
         self._runtime = runtime
-        self._profile, self._path = holder.profile, holder.path
+        self._compare = compare
+        self._path = channel.socket_path(settings)
         self._taking: asyncio.Task[bool] | None = None
         self._has_met_a_holder = False
         self._last_pid: int | None = None
@@ -123,14 +126,16 @@ class _Link:
         await self._runtime.journal.close()
 
     async def _connect(self) -> Channel:
-        foreign = CommandError("another user's process holds the store; use a --store of your own")
+        foreign = CommandError(
+            "a process of another user or container holds the store; use a --store of your own"
+        )
         try:
             with channel.address(self._path) as address:
                 holder = Channel(*await asyncio.open_unix_connection(address))
         except PermissionError:
             raise foreign from None
         try:
-            if not holder.is_own_user(self._path):
+            if not holder.is_trusted(self._path):
                 raise foreign
             self._has_met_a_holder = True
             self._require_same(await self._greeting(holder))
@@ -157,7 +162,7 @@ class _Link:
         self._has_complained = True
 
     def _require_same(self, theirs: Greeting) -> None:
-        if found := profile.differences(self._settings, self._profile, theirs.profile, self.models):
+        if found := self._compare(theirs.profile, self.models):
             kept = ". Messages that were sent are stored" * (
                 self._last_pid not in (None, theirs.pid)
             )

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import signal
 import socket
+import time
 from contextlib import aclosing, suppress
 from pathlib import Path
 
@@ -14,11 +16,15 @@ from greenroom.bus import Log
 from greenroom.client import Call, Stream, wire
 
 from ..config.settings import Settings
-from ..exits import race
+from ..exits import on_signal, race
+from ..ui import terminal
 from . import channel, profile
 from .channel import Channel
 
 log = Log("greenroom.cli")
+
+_GRACE_SECONDS = 2.0
+_POLL_SECONDS = 0.01
 
 
 class Holder(Plugin):
@@ -35,6 +41,7 @@ class Holder(Plugin):
         self._runtime: Runtime
         self._server: asyncio.Server | None = None
         self._visits: set[asyncio.Task[None]] = set()
+        self._has_had_guests = False
 
     async def start(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -44,6 +51,24 @@ class Holder(Plugin):
             )
         except OSError as error:  # some disks hold no sockets
             log.info("other commands cannot share this store", problem=error.strerror)
+
+    async def linger(self) -> None:
+        """Go on serving until no tool runs, or until Ctrl-C. Then let no further tool start.
+
+        The next holder can repeat a model request, but not a tool that was cut off.
+        """
+        if not (self._has_had_guests and self._runtime.ready):
+            return
+        busy, pressed = self._runtime._local.busy, asyncio.Event()
+        deadline, has_said = time.monotonic() + _GRACE_SECONDS, False
+        with on_signal(signal.SIGINT, pressed.set):
+            while any(busy(is_late := time.monotonic() > deadline)) and not pressed.is_set():
+                if is_late and not has_said:
+                    has_said = True
+                    with suppress(OSError):
+                        terminal.note("(waiting for another command's tool; Ctrl-C cuts it off)")
+                await asyncio.sleep(_POLL_SECONDS)
+        self._runtime._ports.settings.working = False
 
     async def stop(self) -> None:
         if self._server:
@@ -55,16 +80,17 @@ class Holder(Plugin):
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         guest = Channel(reader, writer)
-        if not (self._runtime.ready and guest.is_own_user(self.path)):
-            return guest.close()
         self._visits.add(visit := asyncio.create_task(self._serve(guest)))
         visit.add_done_callback(self._visits.discard)
-        return visit.add_done_callback(lambda _: guest.close())
+        visit.add_done_callback(lambda _: guest.close())
 
     async def _serve(self, guest: Channel) -> None:
         """The guest hangs up, once it has all of the reply or no longer wants it."""
         greeting = channel.Greeting(os.getpid(), self.profile)
         with suppress(ConnectionError):
+            if not (self._runtime.ready and guest.is_trusted(self.path)):
+                return
+            self._has_had_guests = True
             await guest.send(channel.GREETING, json.dumps(msgspec.to_builtins(greeting)).encode())
             _, request = await guest.receive()
             await race(self._answer(guest, request), guest.closed())

@@ -5,6 +5,7 @@ its model, workspace and `--allow` were not meant for the rest. If another proce
 it is a guest of that one.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
@@ -21,7 +22,8 @@ from greenroom.client.calls import Call, R
 from ..config.settings import Settings
 from ..exits import CommandError
 from ..ui.display import Change
-from . import loading, previews
+from . import loading, previews, profile
+from .channel import HasDormantWork
 from .guest import Guest, visiting
 from .holder import Holder
 from .replaying import GetProblem
@@ -59,8 +61,29 @@ def editing(settings: Settings, *, plugins: Sequence[Plugin] = (), create: bool 
     return ignored_by_git(runtime)
 
 
-def running(settings: Settings, *, incognito: bool = False) -> Opening:
-    """Open with agents and plugins. Only the sessions that the command uses are resumed."""
+def amending(settings: Settings) -> Opening:
+    """As `editing`, or through the store's holder. Call `require_no_waking` before a change."""
+    if settings.url:
+        return _connect(settings, settings.url)
+    require_store(settings)
+    runtime = Runtime(settings.store, workspace=settings.workspace, resume=False)
+    return _unless_locked(runtime, partial(visiting, settings, runtime, profile.other_version))
+
+
+async def require_no_waking(host: Host, session: Session, *, cancelling: bool = False) -> None:
+    """A change wakes its session, whose turns must not then run with a holder's settings."""
+    if isinstance(host, Guest) and await host.call(HasDormantWork(session.id, cancelling)):
+        raise CommandError(
+            f"session {(await session.info()).hash} has an unfinished turn or a timer, which this "
+            "would start in the process that holds the store; end that process first"
+        )
+
+
+def running(settings: Settings, *, incognito: bool = False, turns: bool = True) -> Opening:
+    """Open with agents and plugins. Only the sessions that the command uses are resumed.
+
+    Without `turns`, a holder may have other tools. Call `require_no_waking` then.
+    """
     if settings.url:
         if others := settings.flags.keys() - {"url", "config", "json", "model", "small_model"}:
             flag = min(others).replace("_", "-")
@@ -76,9 +99,20 @@ def running(settings: Settings, *, incognito: bool = False) -> Opening:
     holder = Holder(settings)
     shared: dict[str, Any] = {**parts, "plugins": [holder, *parts["plugins"]]}
     runtime = Runtime(store, **shared)
-    if incognito:
-        return _unless_locked(runtime, partial(_apart, parts, runtime.store_path))
-    return _unless_locked(runtime, partial(visiting, settings, runtime, holder))
+    compare = partial(profile.differences, settings, holder.profile, turns=turns)
+    apart = partial(_apart, parts, runtime.store_path)
+    beside = partial(visiting, settings, runtime, compare)
+    return _lingering(_unless_locked(runtime, apart if incognito else beside), holder)
+
+
+@asynccontextmanager
+async def _lingering(opening: Opening, holder: Holder) -> AsyncIterator[Host]:
+    async with opening as host:
+        try:
+            yield host
+        finally:
+            if not cast(asyncio.Task[Any], asyncio.current_task()).cancelling():  # by a signal
+                await holder.linger()
 
 
 @asynccontextmanager

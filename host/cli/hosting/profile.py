@@ -1,5 +1,6 @@
 """What two commands must agree on, for one to run its turns in the other's process."""
 
+import json
 import os
 import re
 import secrets
@@ -8,6 +9,7 @@ from collections.abc import Collection
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
+from urllib.request import getproxies
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +17,16 @@ from msgspec import Struct
 from ..config.settings import Settings
 from . import loading
 
-_PROVIDER_VARIABLE = re.compile(r"(\w+)_(?:API_KEY|AUTH_TOKEN|BASE_URL|HOST|CONTEXT_LENGTH)")
+_VERSION = "the version of greenroom"
+_PROVIDER_VARIABLE = re.compile(
+    r"(\w+)_(?:API_KEY|AUTH_TOKEN|BASE_URL|HOST|CONTEXT_LENGTH|WIRE_API)"
+)
+_VARIABLE_IN_MCP = re.compile(r"\$\{(?:env:)?([^{}:]+)")
+_QUOTED_WORD = re.compile(r"""["'](\w\w+)(?=["'])""")
+_ONLY_FOR_TURNS = (
+    *("--workspace", "--allow", "--sandbox", "--skills", "--mcp"),
+    *("--instructions", "--agents-md", "--auto-title", "--reveal-errors"),
+)
 
 
 class Value(Struct, frozen=True):
@@ -30,8 +41,10 @@ Profile = dict[str, Value]
 
 def of(settings: Settings) -> Profile:
     """The profile of settings that have been assembled, and so have had their app imported."""
+    code = _code_of(settings.app) if settings.app else {}
     shown = {
-        "the version of greenroom": version("greenroom"),
+        _VERSION: version("greenroom"),
+        "the app's current folder": settings.app and os.getcwd(),
         "--workspace": str(settings.working_folder),
         "--allow": _allowances(settings),
         "--sandbox": settings.sandbox,
@@ -44,34 +57,40 @@ def of(settings: Settings) -> Profile:
     }
     hidden = {
         "--instructions": settings.instructions,
-        "--mcp": [os.path.expandvars(_contents(file)) for file in settings.mcp],
+        "--mcp": [_servers(file) for file in settings.mcp],
         "[plugins]": settings.plugins,
         "[providers]": settings.providers,
         "[prices]": settings.prices,
+        "the proxy variables": getproxies(),
     }
+    quoted = {word for text in code.values() for word in _QUOTED_WORD.findall(text)}
     known = {_prefix(name) for name in (*loading.PROVIDERS, *settings.providers)}
     for name, value in os.environ.items():
-        if value and (found := _PROVIDER_VARIABLE.fullmatch(name)) and found[1] in known:
+        found = _PROVIDER_VARIABLE.fullmatch(name)
+        if name in quoted or (value and found and found[1] in known):
             hidden[name] = value
     return (
-        {"--app": _app(settings.app)}
+        {"--app": _app(settings.app, code)}
         | {name: Value(_digest(value), _words(value)) for name, value in shown.items()}
         | {name: Value(_digest(value)) for name, value in hidden.items()}
     )
 
 
 def differences(
-    settings: Settings, ours: Profile, theirs: Profile, models: Collection[str]
+    settings: Settings, ours: Profile, theirs: Profile, models: Collection[str], *, turns: bool
 ) -> list[str]:
-    """Name what would be otherwise for our turns over there. `models` are those that we use."""
-    stored = _stored_with_the_session(settings)
+    """Name what would be otherwise for us over there. `models` are those that we use.
+
+    Without `turns`, the command only asks a model for a summary.
+    """
+    ignored = _stored_with_the_session(settings).union(() if turns else _ONLY_FOR_TURNS)
     providers = {_prefix(model.partition(":")[0]) for model in models}
     found = []
     for name in ours | theirs:
         here, there = ours.get(name, Value("")), theirs.get(name, Value(""))
         variable = _PROVIDER_VARIABLE.fullmatch(name)
         is_unused = variable and not (settings.app or variable[1] in providers)
-        if here.digest == there.digest or name in stored or is_unused:
+        if here.digest == there.digest or name in ignored or is_unused:
             continue
         if here.shown != there.shown:
             name += f" ({there.shown} there, {here.shown} here)"
@@ -79,6 +98,11 @@ def differences(
             name += " (its code is not the same)"
         found.append(name)
     return found
+
+
+def other_version(theirs: Profile, models: Collection[str]) -> list[str]:
+    """The one difference that counts for a command that asks no model and runs no tool."""
+    return [] if theirs[_VERSION].shown == version("greenroom") else [_VERSION]
 
 
 def _stored_with_the_session(settings: Settings) -> set[str]:
@@ -93,14 +117,37 @@ def _stored_with_the_session(settings: Settings) -> set[str]:
     return {name for name, is_stored in chosen.items() if is_stored}
 
 
-def _app(name: str | None) -> Value:
-    if not name:
-        return Value(_digest(None), "none")
-    module, _, attribute = name.rpartition(":")
-    module = Path(module).stem if module.endswith(".py") else module
-    file = os.path.realpath(getattr(sys.modules[module], "__file__", None) or module)
-    code = _contents(file) if os.path.isfile(file) else ""
-    return Value(_digest([file, attribute, code]), f"{module}:{attribute}")
+def _app(name: str | None, code: dict[str, str]) -> Value:
+    shown = f"{_module_of(name)}:{name.rpartition(':')[2]}" if name else "none"
+    return Value(_digest([shown, code]), shown)
+
+
+def _module_of(app: str) -> str:
+    module = app.rpartition(":")[0]
+    return Path(module).stem if module.endswith(".py") else module
+
+
+def _code_of(app: str) -> dict[str, str]:
+    """By file: the app's package, and what has been imported from beside it but is no library."""
+    package = _module_of(app).partition(".")[0]
+    top = sys.modules[package]
+    folder = Path(next(iter(getattr(top, "__path__", ())), top.__file__ or "")).resolve().parent
+    others = {"greenroom", "__main__", "__mp_main__", *sys.stdlib_module_names}
+    code = {}
+    for name, module in list(sys.modules.items()):
+        if not (file := getattr(module, "__dict__", {}).get("__file__")):
+            continue
+        owner, path = name.partition(".")[0], Path(file)
+        is_library = owner in others or {"site-packages", "dist-packages"}.intersection(path.parts)
+        if owner == package or (not is_library and path.parent.resolve().is_relative_to(folder)):
+            code[str(path.resolve())] = _contents(file) if path.is_file() else ""
+    return code
+
+
+def _servers(file: str) -> object:
+    """The text of an mcp.json, with the variables that it names."""
+    text = _contents(file)
+    return text, [os.environ.get(name) for name in _VARIABLE_IN_MCP.findall(text)]
 
 
 def _allowances(settings: Settings) -> list[str]:
@@ -114,7 +161,8 @@ def _contents(file: str) -> str:
     """A pipe cannot be read again, so it counts as unlike any other."""
     if not (path := Path(os.path.expanduser(file))).is_file():
         return secrets.token_hex()
-    return path.read_bytes().decode(errors="backslashreplace")
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data), "backslashreplace")
 
 
 def _prefix(provider: str) -> str:

@@ -21,7 +21,7 @@ _CODE = re.compile(
     | ^[ \t]*@.*(?=(?:\n[ \t]*@.*){0,20}\n[ \t]*(?:def|class|async|public|private|export)\b)""",
     re.MULTILINE | re.VERBOSE,
 )
-_AFTER_A_NAME = re.compile(r"""[.,;:!?)\]}>"'”’…。，、；：！？）]""")
+_AFTER_A_NAME = re.compile(r"""[.,;:!?#)\]}>"'”’…。，、；：！？）]""")
 _CALL = re.compile(r"[\w.]+\(")
 _LONGEST_NAME = 4096
 _SOURCE_SUFFIXES = """.cfg .conf .cpp .cs .docx .go .hpp .ini .ipynb .java .jsonl .jsx .kt
@@ -65,6 +65,10 @@ def named_in(text: str, folder: Path, pasted: Iterable[str] = ()) -> Attachments
         if os.path.isdir(path):
             found.notes.append(f"{name} is a folder, so only its name is sent")
             continue
+        meant = Path(os.path.normpath(path))
+        if meant.is_relative_to(folder) and not Path(real).is_relative_to(folder):
+            found.problems.append(f"{name} is a link out of the workspace, to {real}")
+            continue
         try:
             found.add(path, name)
         except InvalidArgument as error:
@@ -77,7 +81,10 @@ def named_in(text: str, folder: Path, pasted: Iterable[str] = ()) -> Attachments
 def _names(text: str, folder: Path, pasted: Iterable[str]) -> Iterator[str]:
     if "@" not in text:
         return
-    for piece in sorted(pasted, key=len, reverse=True):
+    pieces = set(pasted)
+    if "\n" in text:  # a paste may have been edited since
+        pieces |= {line.strip() for each in pieces for line in each.split("\n") if "@" in line}
+    for piece in sorted(pieces, key=len, reverse=True):
         text = text.replace(piece, "\n")
     for mention in re.finditer(_MENTION, _CODE.sub("`", text).replace("\0", " ")):
         if quoted := mention[1] or mention[2] or mention[3]:

@@ -8,9 +8,11 @@ import asyncio
 import re
 import time
 from contextlib import suppress
-from typing import Any, ClassVar
+from itertools import pairwise
+from typing import Any, ClassVar, Self
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from rich import markdown
 from rich.cells import cell_len
@@ -30,10 +32,28 @@ _INLINE = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disa
 _THEME = Theme({"markdown.code": "cyan", "markdown.block_quote": "none"})
 _LISTS = ("bullet_list_open", "ordered_list_open")
 _CELL_END = re.compile(r"(?<!\\)\|")
+_NOT_MARKUP = re.compile(
+    r"""(?<=[A-Za-z0-9)]) \*+ (?=[A-Za-z0-9(])  # 2*3*4
+    | (?<=[/^]) \* (?!\*) | \* (?=/|\.\w)       # src/*/*.py
+    | __\w+__                                   # __init__.py
+    | \\[^\w\s*`|]                              # C:\Users\ana\.ssh""",
+    re.VERBOSE,
+)
 _FRAME_SECONDS = 0.05
 _LONGEST_BLOCK = 30_000  # characters; a longer one is slow to render, and is shown as written
 _DEEPEST_BLOCK = 12
 _NARROWEST_COLUMN = 8
+
+
+def _keep_as_text(state: StateInline, silent: bool) -> bool:
+    """A rule for the marks that CommonMark would drop from sums, paths and names."""
+    if found := _NOT_MARKUP.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+_INLINE.inline.ruler.before("escape", "keep_as_text", _keep_as_text)
 
 
 class MarkdownStream:
@@ -124,7 +144,9 @@ def _lines(console: Console, tokens: list[Token], source: str) -> list[list[Segm
 
 
 def _would_lose_text(tokens: list[Token], source: str, width: int) -> bool:
-    """For want of room, or since a table's row has more cells than its heading."""
+    """For want of room, in a row with more cells than its heading, or in an empty item: "42."."""
+    if any((a.type, b.type) == ("list_item_open", "list_item_close") for a, b in pairwise(tokens)):
+        return True
     depth = max(token.level for token in tokens)
     columns = sum(token.type == "th_open" for token in tokens)
     cells = max(len(_CELL_END.split(line.strip("| \t>"))) for line in source.split("\n"))
@@ -159,6 +181,24 @@ class _Heading(markdown.Heading):
         yield self.text
 
 
+class _Item(markdown.ListItem):
+    """Shows the number that was written, where Rich would count on from the first."""
+
+    written = ""
+
+    @classmethod
+    def create(cls, markdown: markdown.Markdown, token: Token) -> Self:
+        item = cls()
+        item.written = token.info
+        return item
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        number = int(self.written)
+        return super().render_number(console, options, number, max(number, last_number))
+
+
 class _Table(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
@@ -173,6 +213,7 @@ class _Block(markdown.Markdown):
         "fence": _Code,
         "code_block": _Code,
         "heading_open": _Heading,
+        "list_item_open": _Item,
         "table_open": _Table,
     }
 

@@ -1,13 +1,16 @@
 """What holds for the transcripts of every program."""
 
+from functools import partial
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from greenroom import Agent, InvalidArgument, LimitExceeded, Limits, Runtime, tool
-from greenroom.plugins.models import Anthropic, OpenAI
-from tests.fake_openai import FakeOpenAI
-from tests.plugins.models.asking import anthropic_fault, anthropic_reply
+from greenroom.plugins.models import Anthropic, Ollama, OpenAI
+from tests.fake_openai import FakeOpenAI, history_fault
+from tests.plugins.models.asking import anthropic_fault, anthropic_reply, ollama_reply
+from tests.plugins.models.responses_wire import responses_fault, responses_reply
 
 from .test_importing import exchanges
 from .transcripts import CLAUDE_CODE, CODEX, items, jsonl, left_out, outline, said, user
@@ -30,6 +33,19 @@ async def look() -> str:
             Anthropic,
             "anthropic:claude-x",
             {"default": anthropic_reply("fine"), "check": anthropic_fault},
+        ),
+        (
+            partial(OpenAI, api="responses"),
+            "openai:gpt-x",
+            {"default": responses_reply("fine"), "check": responses_fault},
+        ),
+        (
+            Ollama,
+            "ollama:m",
+            {
+                "default": ollama_reply("fine"),
+                "check": lambda body: "messages" in body and history_fault(body),
+            },
         ),
     ],
 )

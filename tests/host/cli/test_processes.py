@@ -14,7 +14,7 @@ from tests.fake_openai import Hold
 from tests.host.cli.driving import COMMAND, write
 
 
-def test_readers_work_beside_a_writer_and_an_editor_is_pointed_to_url(start, cli, refused, server):
+def test_readers_work_beside_a_writer_and_others_are_pointed_to_url(start, cli, refused, server):
     tail = start("tail", "turn.*", "--json")
     tail.expect("Waiting")
     server.script(["so far", hold := Hold()])
@@ -25,7 +25,7 @@ def test_readers_work_beside_a_writer_and_an_editor_is_pointed_to_url(start, cli
     for command in ("list", "show live", "search marmalade", "export live"):
         assert "marmalade" in cli("sessions", *command.split()).out
     assert "no damage" in cli("check").out
-    for command in ("sessions delete live", "repair"):
+    for command in ("sessions fork live", "repair"):
         assert "--url" in (line := refused(*command.split())) and "connect" in line
 
     run.popen.send_signal(signal.SIGINT)

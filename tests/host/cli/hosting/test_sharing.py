@@ -11,7 +11,7 @@ import pytest
 
 from greenroom import Runtime
 from greenroom.cli.config.settings import Settings
-from greenroom.cli.hosting import guest, hosts
+from greenroom.cli.hosting import guest, hosts, profile
 from tests.fake_openai import Call, Hold
 from tests.host.cli.driving import APP, CTRL_C, CTRL_D, advised, effects, write
 from tests.postgres_server import MISSING, PostgresServer, programs
@@ -35,6 +35,13 @@ def holder(start):
 def leave(chat, how):
     chat.kill() if how == "kill" else chat.type("/quit\n")
     assert chat.finish() == (-signal.SIGKILL if how == "kill" else 0)
+
+
+def until_a_tool_begins(run):
+    run.expect("* slow")
+    while not effects():
+        time.sleep(0.01)
+        assert run.popen.poll() is None
 
 
 def said(cli, session, *flags):
@@ -74,12 +81,43 @@ def test_a_second_command_keeps_its_own_flags_or_is_refused_by_name(
     }.items():
         assert named in refused("run", *flag.split(), "hi")
 
+    for name, named in {"OPENAI_WIRE_API": "OPENAI_WIRE_API", "https_proxy": "proxy"}.items():
+        with monkeypatch.context() as patch:
+            patch.setenv(name, "chat")
+            assert named in refused("run", "hi")
     monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
     assert "OPENAI_API_KEY" in (line := refused("run", "hi")) and "hunter2" not in line
     monkeypatch.setenv("GREENROOM_MODEL", "offline")
     assert "OPENAI_API_KEY" in refused("run", "--session", "a", "hi")
     cli("run", "hi")
     assert len(server.requests) == 2
+
+
+def test_sessions_are_changed_through_a_holder_which_starts_none_of_their_work(
+    holder, cli, refused, offline, folder
+):
+    cli("run", "--id", "done", "hi")
+    cli("run", "--id", "asks", write("a.txt"), code=3)
+    cli("run", "--id", "later", "--at", "1d", write("b.txt"))
+    holder("--allow", "all", "--no-sandbox", "--instructions", "terse")
+    for command in ("rename later x", "cancel later", "compact later", "rename asks x"):
+        assert "would start in the process" in refused("sessions", *command.split())
+    assert cli("sessions", "rename", "done", "Done", "--json").json["title"] == "Done"
+    assert cli("sessions", "compact", "done", "--json").json["summary"]
+    assert cli("sessions", "cancel", "asks", "--json").json["cancelled"]
+    assert cli("sessions", "archive", "asks", "--json").json["archived"]
+    cli("sessions", "delete", "later")
+    assert [each["id"] for each in cli("sessions", "list", "--json").json["sessions"]] == ["done"]
+    assert not list(folder.glob("*.txt"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("written", ["${SHOP_DB}", "${env:SHOP_DB}", "${SHOP_DB:-test}"])
+def test_the_variables_of_an_mcp_file_are_part_of_it(folder, monkeypatch, written, encoding):
+    (folder / "mcp.json").write_text(json.dumps({"db": {"url": written}}), encoding)
+    before = profile.of(settings := Settings(mcp=("mcp.json",)))
+    monkeypatch.setenv("SHOP_DB", "live")
+    assert profile.differences(settings, before, profile.of(settings), [], turns=True) == ["--mcp"]
 
 
 async def test_an_input_whose_reply_was_lost_with_the_holder_runs_once(monkeypatch):
@@ -107,6 +145,15 @@ async def test_another_user_is_neither_served_nor_trusted(monkeypatch):
         writer.close()
         with pytest.raises(guest.CommandError, match="another user"):
             await hosts.running(Settings()).__aenter__()
+
+
+@slow
+def test_a_sandboxed_command_is_not_served_by_the_holder_of_another_store(holder, cli, offline):
+    holder("--no-sandbox")
+    code = "import socket as s; c = s.socket(s.AF_UNIX); c.connect('.greenroom/socket')"
+    command = {"command": f'/usr/bin/python3 -c "{code}; print(len(c.recv(1)))"'}
+    ended = cli("run", "--store", "other", "--allow", "shell", f"!shell {json.dumps(command)}")
+    assert ended.out.strip() == "shell: 0"
 
 
 async def test_a_writer_that_takes_no_guests_is_said_to_be_one(monkeypatch):
@@ -144,6 +191,72 @@ def test_an_app_must_have_the_same_code_and_model(holder, cli, refused, server, 
     assert "You said: hi" in cli(*run).out
     (folder / "shop.py").write_text(APP + "# changed")
     assert "its code is not the same" in refused(*run)
+
+
+@slow
+def test_an_app_must_have_the_same_modules_variables_and_folder(
+    holder, cli, refused, folder, monkeypatch
+):
+    (folder / "rules.py").write_text("import os\ndef is_dry(): return os.getenv('DRY_RUN')")
+    (folder / "shop.py").write_text("import rules" + APP)
+    run = ("run", "--app", folder / "shop.py:clerk", "--workspace", folder)
+    run += ("--store", folder / "store")
+    holder(*run[1:])
+    monkeypatch.setenv("UNRELATED", "1")
+    cli(*run, "hi")
+    monkeypatch.setenv("DRY_RUN", "1")
+    monkeypatch.chdir(folder.parent)
+    (folder / "rules.py").write_text("import os\ndef is_dry(): return not os.getenv('DRY_RUN')")
+    line = refused(*run, "hi")
+    assert all(each in line for each in ("DRY_RUN", "current folder", "its code is not the same"))
+
+
+@slow
+def test_cancelling_through_a_holder_does_not_pick_up_the_turn(holder, start, cli, server):
+    server.script([hold := Hold()])
+    run = start("run", "--id", "a", "hi")
+    hold.wait_reached()
+    run.kill()
+    first = holder()
+    assert cli("sessions", "cancel", "a", "--json").json["cancelled"]
+    leave(first, "quit")
+    assert len(server.requests) == 1
+
+
+@slow
+def test_a_signal_is_stored_beside_a_holder_that_lacks_the_app(holder, cli, flows, offline):
+    cli("run", "--app", "flows:claim", "--id", "a", "go", code=3)
+    holder()
+    assert cli("signal", "a", "paid", "--json", code=0).json["status"] == "stored"
+
+
+@slow
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_holder_that_leaves_waits_for_a_guests_tool(holder, start, folder, interrupted):
+    (folder / "shop.py").write_text(APP)
+    first = holder("--app", "shop:clerk")
+    run = start("run", "--app", "shop:clerk", f'!slow {{"seconds": {60 if interrupted else 9}}}')
+    until_a_tool_begins(run)
+    first.type("/quit\n")
+    first.expect("waiting for another command's tool")
+    if interrupted:
+        first.popen.send_signal(signal.SIGINT)
+    assert (first.finish(), run.finish()) == (0, 0)
+    assert effects() == ["began"] + ["ended"] * (not interrupted)
+
+
+async def test_a_holder_that_leaves_starts_no_tool_that_it_might_cut_off(server, monkeypatch):
+    monkeypatch.setattr("greenroom.cli.hosting.holder._GRACE_SECONDS", 0)
+    settings = Settings(model="openai:scripted")
+    server.script([hold := Hold(), Call("read_file", {"path": "a.txt"})])
+    async with hosts.running(settings) as first, hosts.running(settings) as second:
+        await (await second.sessions.create("a")).send("hi")
+        await hold.reached()
+        stop = first.stop
+        monkeypatch.setattr(first, "stop", lambda: hold.release() or stop())
+    async with Runtime(".greenroom", read_only=True) as stored:
+        messages = await (await stored.sessions.get("a")).messages()
+    assert [message.role for message in messages] == ["user", "assistant"]
 
 
 @slow
@@ -185,10 +298,7 @@ def test_a_guests_tool_is_never_started_twice(holder, start, folder, how, second
     (folder / "shop.py").write_text(APP)
     first = holder("--app", "shop:clerk")
     run = start("run", "--app", "shop:clerk", f'!slow {{"seconds": {seconds}}}')
-    run.expect("* slow")
-    while not effects():
-        time.sleep(0.01)
-        assert run.popen.poll() is None
+    until_a_tool_begins(run)
     leave(first, how)
     assert run.finish() == 0 and effects() == done
 

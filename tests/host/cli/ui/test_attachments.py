@@ -27,6 +27,7 @@ def files(folder):
         ("@a.txt's end, @odd(1).txt.", ["a.txt", "odd(1).txt"]),
         ('@"my notes.md", @“a.txt”', ["my notes.md", "a.txt"]),
         ("@my\\ notes.md and @'a.txt'", ["my notes.md", "a.txt"]),
+        ("@src/main.py#L3-5", ["src/main.py"]),
         ("@tool is what?", ["tool"]),
         ("ana@example.com, @ana, @types/node, @ and @@ -1 +1 @@", []),
         ('@app.route("/a.txt") @pytest.mark.slow @tool.cache', []),
@@ -63,6 +64,23 @@ def test_a_file_that_cannot_be_attached_is_named(folder, text, problem):
         huge.truncate(1 << 32)
     [said] = named_in(text, folder).problems
     assert problem in said
+
+
+def test_a_paste_stays_text_after_another_of_its_lines_is_edited(folder):
+    pasted = ["a log\n@a.txt\nthe end"]
+    found = named_in("a log\n@a.txt\nthe en, and @tool", folder, pasted)
+    assert [each.name for each in found.documents] == ["tool"]
+    assert named_in("@a.txt", folder, pasted).documents
+
+
+def test_a_link_does_not_pass_off_a_file_from_elsewhere_as_the_workspaces(folder):
+    (secret := folder.parent / "key.txt").write_text("secret")
+    (folder / "README.md").symlink_to(secret)
+    (folder / "same.txt").symlink_to("a.txt")
+    found = named_in("@README.md @same.txt", folder)
+    assert [each.name for each in found.documents] == ["same.txt"]
+    assert found.problems == [f"README.md is a link out of the workspace, to {secret}"]
+    assert named_in("@../key.txt", folder).documents
 
 
 def test_each_kind_of_file_reaches_the_session_and_its_transcript(cli, offline, folder):

@@ -90,6 +90,31 @@ async def test_no_text_is_dropped(render, source):
     assert "KEPT" in "".join(line.strip(" c") for line in shown(await render(source)))
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "42.",
+        "2*3*4, 2**3**4",
+        "__init__.py",
+        "*.py, *.md, a/*/b/*/c",
+        r"\\host\ana\.ssh",
+        "x^* y^*",
+    ],
+)
+async def test_sums_paths_and_names_keep_their_marks(render, source):
+    assert shown(await render(source)) == [source]
+
+
+async def test_emphasis_is_still_rendered_beside_such_marks(render):
+    source = r"*a.* **.env** **src/** 中**文**字 \*b"
+    assert shown(await render(source)) == ["a. .env src/ 中文字 *b"]
+
+
+async def test_a_list_keeps_the_numbers_that_were_written(render):
+    lines = shown(await render("3. c\n2. b\n10. a"))
+    assert [line.split() for line in lines] == [["3", "c"], ["2", "b"], ["10", "a"]]
+
+
 async def test_code_keeps_its_tabs_and_long_lines(render):
     line = "\techo " + "long " * 30 + "line"
     assert line in await render(f"```\nall:\n{line}\n```")
