@@ -7,10 +7,14 @@ import { forgetToken, token } from "./token.js";
 const PATIENCE_MS = 30_000;
 const GATEWAY_STATUSES = [502, 504];
 
-/** `status` is 0 if the server gave no answer. `permanent` means that a retry cannot help. */
+/**
+ * `status` is 0 if the server gave no answer. `permanent` means that a retry cannot help.
+ * `kind` is the name of the server's error, such as `KeyConflict`.
+ */
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, kind) {
     super(message);
+    this.kind = kind;
     this.status = status;
     this.permanent = status >= 400 && status < 500 && status !== 429;
   }
@@ -44,6 +48,7 @@ export async function request(method, path, { query, body, headers, signal } = {
       throw new ApiError(
         response.status,
         failure?.message ?? `the server answered ${response.status}`,
+        failure?.error,
       );
     }
     forgetToken(bearer);
@@ -63,11 +68,13 @@ const segment = (id) => (/^~*\.\.?$/.test(id) ? "~" : "") + encodeURIComponent(i
 const at = (id) => `v1/sessions/${segment(id)}`;
 
 export const eventsPath = (id) => `${at(id)}/events`;
+export const turnEventsPath = (id, turn) => `${at(id)}/turns/${segment(turn)}/events`;
 export const listSessions = (query) => get("v1/sessions", query);
 export const sessionInfo = (id) => get(at(id));
 export const sessionStatus = (id) => get(`${at(id)}/status`);
 export const sessionApprovals = (id) => get(`${at(id)}/approvals`);
-export const allApprovals = (limit) => get("v1/approvals", { limit });
+export const allApprovals = (limit, filters) => get("v1/approvals", { limit, ...filters });
+export const countApprovals = async (filters) => (await get("v1/approvals/count", filters)).count;
 export const sessionQuestions = (id) => get(`${at(id)}/questions`);
 export const allQuestions = (limit) => get("v1/questions", { limit });
 export const sessionTimers = (id) => get(`${at(id)}/timers`);
@@ -80,6 +87,7 @@ export const deleteSession = (id) => call("DELETE", at(id));
 export const command = (id, verb) => post(`${at(id)}/${verb}`);
 export const cancelTurn = (id, turn) => post(`${at(id)}/turns/${segment(turn)}/cancel`);
 export const send = (id, input, key) => post(`${at(id)}/turns`, input, { "Idempotency-Key": key });
+export const schedule = (id, details) => post(`${at(id)}/schedules`, details);
 
 /** `edit` is JSON text: the arguments to run the call with. */
 export function answer({ session_id, call_id }, verdict, edit) {
@@ -96,11 +104,6 @@ export function answerQuestion({ session_id, id }, value) {
 
 export function signal(id, name, value, key) {
   return post(`${at(id)}/signals/${segment(name)}`, withTyped({ key }, "value", value));
-}
-
-/** An idempotency key. */
-export function randomKey() {
-  return `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 }
 
 /** The session that `text` names by its id or hash, if any, and then those that hold its words. */

@@ -59,16 +59,25 @@ export async function follow(path, { query, lastId = "", signal, onOpen, onFrame
 }
 
 /** The stored events of a session with a `seq` above `after`, up to and including `through`. */
-export async function readRange(path, after, through, signal) {
+export function readRange(path, after, through, signal) {
+  return readUntil(path, { after, through }, (event) => event.seq >= through, signal);
+}
+
+/** The first stored event of a stream. A turn's is its input. */
+export async function readFirst(path, signal) {
+  return (await readUntil(path, {}, (event) => event.seq, signal))[0];
+}
+
+async function readUntil(path, query, isLast, signal) {
   const done = new AbortController();
-  const options = { query: { after, through }, signal: AbortSignal.any([signal, done.signal]) };
+  const options = { query, signal: AbortSignal.any([signal, done.signal]) };
   const events = [];
   try {
     for await (const frames of batches(await request("GET", path, options), () => done.abort())) {
       for (const frame of frames) {
         const event = parse(frame.data);
         if (event.seq) events.push(event);
-        if (event.seq >= through) return events;
+        if (isLast(event)) return events;
       }
     }
   } finally {

@@ -1,16 +1,19 @@
-// The message input. It is cleared only once the server has stored the message.
+// The message box, with its attachments and the button that cancels a turn.
 
 import * as api from "../client/api.js";
-import { h } from "../ui/dom.js";
-import { command } from "./session-actions.js";
+import { refreshViews } from "../client/refresh.js";
+import { attempt, ignoreHeldEnter } from "../ui/dialogs.js";
+import { h, patch, singleClick } from "../ui/dom.js";
+import { bytes, literal } from "../ui/format.js";
+import { Draft } from "./draft.js";
+import { SETTLE_MS } from "./press-guard.js";
 
 const WHEN_BUSY = {
   queue: "Queue after this turn",
   steer: "Steer this turn",
   interrupt: "Interrupt this turn",
 };
-
-const unsent = new Map(); // by session id, so that a look at another session loses nothing
+const MOST_BYTES = 48_000_000; // as base64, about the longest body that a server takes
 
 export class Composer {
   #text = h("textarea", {
@@ -24,17 +27,22 @@ export class Composer {
     { "aria-label": "While a turn runs", hidden: true },
     Object.entries(WHEN_BUSY).map(([value, label]) => h("option", { value }, label)),
   );
+  #picker = h("input", { type: "file", multiple: true, hidden: true });
+  #files = h("ul.attached");
   #cancel = h("button", { type: "button", hidden: true }, "Cancel turn");
   #problem = h("p.problem", { role: "alert" });
   element = h(
     "form.composer",
     null,
     this.#text,
+    this.#files,
     this.#problem,
     h(
       "footer",
       null,
+      h("button.quiet", { type: "button", onclick: () => this.#picker.click() }, "Attach"),
       h("span.faint", null, "Enter sends · Shift+Enter adds a line"),
+      this.#picker,
       this.#whenBusy,
       this.#cancel,
       h("button.primary", null, "Send"),
@@ -42,27 +50,45 @@ export class Composer {
   );
 
   #id;
+  #draft;
   #onSent;
-  #attempt = null;
-  #sending = false;
+  #turn = null; // the running one
+  #cancellable = null; // the one that Cancel is for, once it has been shown for long enough
+  #settling = null;
 
-  constructor(id, onSent) {
-    this.#id = id;
+  constructor(info, onSent) {
+    this.#id = info.id;
     this.#onSent = onSent;
-    this.#text.value = unsent.get(id) ?? "";
-    this.#text.oninput = () => unsent.set(id, this.#text.value);
+    this.#draft = Draft.of(info);
+    this.#draft.onChange = () => this.#paint();
+    this.#text.oninput = () => (this.#draft.text = this.#text.value);
     this.#text.onkeydown = (event) => {
       if (event.key === "Enter" && !event.shiftKey && !event.isComposing) this.#send(event);
     };
-    this.element.onsubmit = (event) => this.#send(event);
-    this.#cancel.onclick = () => {
-      this.focus();
-      command(id, "cancel");
+    this.#text.onpaste = ({ clipboardData }) => this.#attach([...clipboardData.files]);
+    this.#picker.onchange = () => {
+      this.#attach([...this.#picker.files]);
+      this.#picker.value = "";
     };
+    this.element.onsubmit = (event) => this.#send(event);
+    this.element.onkeydown = ignoreHeldEnter;
+    this.#bindCancel();
+    this.#paint();
   }
 
-  set busy(busy) {
-    this.#cancel.hidden = this.#whenBusy.hidden = !busy;
+  /** The id of the running turn, or null. One that follows another cannot be cancelled at once. */
+  set turn(turn) {
+    if (turn === this.#turn) return;
+    const mustSettle = this.#turn !== null || this.#settling !== null;
+    const offer = (id) => {
+      [this.#cancellable, this.#settling] = [id, null];
+      this.#cancel.ariaDisabled = String(id === null);
+    };
+    clearTimeout(this.#settling);
+    this.#turn = turn;
+    offer(mustSettle ? null : turn);
+    if (mustSettle) this.#settling = setTimeout(() => offer(turn), SETTLE_MS);
+    this.#cancel.hidden = this.#whenBusy.hidden = turn === null;
   }
 
   /** An agent that asks no model, such as a workflow, cannot be steered. */
@@ -75,28 +101,48 @@ export class Composer {
     this.#text.focus();
   }
 
+  #bindCancel() {
+    let pressed = null;
+    this.#cancel.onpointerdown = () => (pressed = this.#cancellable);
+    this.#cancel.onclick = singleClick(({ detail }) => {
+      const turn = detail ? pressed : this.#cancellable;
+      if (!turn) return;
+      this.focus();
+      attempt("cancel the turn", api.cancelTurn(this.#id, turn).finally(refreshViews));
+    });
+  }
+
+  #attach(files) {
+    if (!files.length) return;
+    const all = [...this.#draft.files, ...files];
+    const size = all.reduce((sum, file) => sum + file.size, 0);
+    if (size <= MOST_BYTES) this.#draft.files = all;
+    else this.#draft.notice = `Not attached: ${bytes(size)} is more than a message can hold.`;
+    this.#paint();
+  }
+
+  #paint() {
+    const draft = this.#draft;
+    const chip = (file) => {
+      const onclick = singleClick(() => {
+        draft.files = draft.files.filter((each) => each !== file);
+        this.#paint();
+        this.focus();
+      });
+      const remove = { type: "button", "aria-label": `Remove ${file.name}`, onclick };
+      return h("li", null, literal(file.name), h("button.quiet", remove, "✕"));
+    };
+    if (this.#text.value !== draft.text) this.#text.value = draft.text;
+    this.#problem.textContent = draft.notice;
+    this.element.ariaBusy = String(draft.isSending);
+    patch(this.#files, draft.files.map(chip));
+  }
+
   async #send(event) {
     event.preventDefault();
-    const text = this.#text.value;
-    if (this.#sending || !text.trim()) return;
-    // A send whose answer was lost may have been stored. Under the same key, a retry runs once.
-    if (this.#attempt?.text !== text) this.#attempt = { text, key: api.randomKey() };
-    this.#sending = true;
-    this.#problem.textContent = "";
-    try {
-      const whenBusy = this.#whenBusy.hidden ? "queue" : this.#whenBusy.value;
-      await api.send(this.#id, { text, when_busy: whenBusy }, this.#attempt.key);
-      this.#attempt = null;
-      this.#whenBusy.value = "queue";
-      if (this.#text.value.startsWith(text)) this.#text.value = this.#text.value.slice(text.length);
-      if (this.#text.value) unsent.set(this.#id, this.#text.value);
-      else unsent.delete(this.#id);
-      this.#onSent();
-    } catch (error) {
-      const verdict = error.permanent ? "Not sent" : "Not confirmed, and safe to send again";
-      this.#problem.textContent = `${verdict}: ${error.message}`;
-    } finally {
-      this.#sending = false;
-    }
+    if (event.repeat) return;
+    if (!(await this.#draft.send(this.#whenBusy.hidden ? "queue" : this.#whenBusy.value))) return;
+    this.#whenBusy.value = "queue";
+    this.#onSent();
   }
 }

@@ -13,7 +13,9 @@ const NOTES = {
   "session.unquarantined": () => ["Released from quarantine"],
   "journal.lost": () => ["A damaged record was lost here", "bad"],
   "turn.paused": ({ waits_for, error }) =>
-    waits_for ? error && [`Held: ${error}`, "warn"] : ["The server stopped during this turn"],
+    waits_for
+      ? error && [`Waited for the model: ${error}`, "warn"]
+      : ["The server stopped during this turn"],
   "turn.resumed": ({ after_crash, admitted }) =>
     !admitted && (after_crash ? ["Resumed after a crash", "warn"] : ["Resumed"]),
   "step.waiting": ({ signal, expires_at }) => [waitText(signal, expires_at)],
@@ -33,6 +35,10 @@ export const textOf = (message, type) =>
   partsOf(message, type)
     .map((part) => part.text)
     .join("");
+export const filesOf = (message) => ({
+  images: partsOf(message, "image"),
+  documents: partsOf(message, "document"),
+});
 
 /** `entries` in order, and the inputs that are `waiting` for their turn. */
 export function read(events) {
@@ -59,7 +65,7 @@ export function read(events) {
         name,
         state: outcome,
         text,
-        images: partsOf(message, "image"),
+        ...filesOf(message),
       });
       return;
     }
@@ -87,6 +93,8 @@ export function read(events) {
     if (topic === "message.added") addMessage(data, event);
     else if (topic === "input.accepted")
       waiting.push({ ...data, key: seq, turn, steers: data.when_busy === "steer" });
+    else if (topic === "input.due")
+      Object.assign(waiting.find((input) => input.turn === turn) ?? {}, { due: null });
     else if (topic === "turn.finished") waiting = waiting.filter((input) => input.turn !== turn);
     else if (topic === "approval.requested")
       update({ ...data, state: "asking", proposed: data.arguments });

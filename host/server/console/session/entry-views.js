@@ -1,13 +1,12 @@
 // How each entry of a conversation looks.
 //
 // `view` is the transcript's side of it: `agent`, `progress` (the latest text by call id),
-// `expanded` (the keys of long texts that are shown whole), `expand(key)`, `fork(messageId)`
-// and `withdraw(turnId)`.
+// `expanded` (the keys of long texts that are shown whole), `asSource` (the keys of answers whose
+// Markdown is not rendered), `toggle(keys, key)`, `fork(messageId)` and `withdraw(turnId)`.
 
-import { h } from "../ui/dom.js";
+import { h, singleClick } from "../ui/dom.js";
 import {
   cost,
-  counted,
   dueText,
   duration,
   literal,
@@ -17,11 +16,13 @@ import {
   when,
   whole,
 } from "../ui/format.js";
+import { markdown } from "../ui/markdown.js";
 import { badge, fields, sessionLink, time } from "../ui/widgets.js";
-import { partsOf, textOf } from "./entries.js";
+import { attachmentViews } from "./attachments.js";
+import { filesOf, textOf } from "./entries.js";
 
 const LONG_TEXT = 8000;
-const PICTURE = /^image\/(png|jpeg|gif|webp)$/;
+const STARTS_AS_JSON = /^\s*(\{\s*"|\[\s*[{["])/; // Markdown would take away its signs
 const SPEAKERS = { user: "User", system: "System" };
 const CALL_STATES = {
   pending: ["Waiting to run", "plain"],
@@ -45,9 +46,8 @@ export function entryView(entry, view) {
   return { message, call, question, note, summary }[entry.kind](entry, view);
 }
 
-/** The answer that the model is writing. Of a very long one, only the end is laid out. */
+/** The answer that the model is writing. */
 export function draftView({ text, reasoning }, view) {
-  const end = (all) => (all.length > 4 * LONG_TEXT ? `…${all.slice(-4 * LONG_TEXT)}` : all);
   return h(
     "article.message.draft",
     { "data-role": "assistant", "aria-busy": "true" },
@@ -57,13 +57,14 @@ export function draftView({ text, reasoning }, view) {
         "details.reasoning",
         { open: true },
         h("summary", null, "Reasoning"),
-        h("div.text", null, end(reasoning)),
+        h("div.text", null, reasoning),
       ),
-    h("div.text", null, end(text)),
+    STARTS_AS_JSON.test(text) || !text ? plain(text) : markdown(text, true),
   );
 }
 
-export function waitingView({ key, turn, text, due, cron, zone, steers }, view) {
+export function waitingView(input, view) {
+  const { key, turn, text, due, cron, zone, steers } = input;
   const why = due ? dueText(due, cron, zone) : steers ? "Joins at the next step" : "Queued";
   return h(
     "article.message.waiting",
@@ -73,15 +74,22 @@ export function waitingView({ key, turn, text, due, cron, zone, steers }, view) 
       null,
       h("strong", null, SPEAKERS.user),
       h("span", null, why),
-      !steers && h("button.quiet", { onclick: () => view.withdraw(turn) }, "Withdraw"),
+      !steers && h("button.quiet", { onclick: singleClick(() => view.withdraw(turn)) }, "Withdraw"),
     ),
     longText(key, text, view),
+    attachmentViews(input),
   );
 }
 
 function message({ key, message }, view) {
   const { role, usage, at } = message;
-  const reasoning = textOf(message, "reasoning");
+  const [text, reasoning] = [textOf(message, "text"), textOf(message, "reasoning")];
+  const isMarkdown = role === "assistant" && text && !STARTS_AS_JSON.test(text);
+  const asSource = view.asSource.has(key);
+  const source = {
+    "aria-pressed": String(asSource),
+    onclick: () => view.toggle(view.asSource, key),
+  };
   const tokens = `${usage?.estimated ? "about " : ""}${short(tokensOf(usage))} tokens`;
   return h(
     "article.message",
@@ -89,20 +97,26 @@ function message({ key, message }, view) {
     h(
       "header",
       null,
-      h("strong", { title: message.model }, SPEAKERS[role] ?? view.agent),
+      h("strong", null, SPEAKERS[role] ?? view.agent),
+      message.model && h("span.model", { title: message.model }, message.model),
       at && time(at, when(at)),
       usage && h("span", null, tokens, usage.cost != null && ` · ${cost(usage)}`),
-      h("button.quiet", { onclick: () => view.fork(message.id) }, "Fork from here"),
+      h(
+        "span.tools",
+        null,
+        isMarkdown && h("button.quiet", source, "Source"),
+        h("button.quiet", { onclick: () => view.fork(message.id) }, "Fork from here"),
+      ),
     ),
     reasoning &&
       h(
         "details.reasoning",
-        null,
+        { open: view.expanded.has(`${key}r`) },
         h("summary", null, "Reasoning"),
         longText(`${key}r`, reasoning, view),
       ),
-    longText(key, textOf(message, "text"), view),
-    partsOf(message, "image").map(image),
+    longText(key, text, view, isMarkdown && !asSource ? markdown : plain),
+    attachmentViews(filesOf(message)),
   );
 }
 
@@ -118,7 +132,7 @@ function call(entry, view) {
       h(
         "summary",
         null,
-        h("code.name", null, entry.name ?? "tool"),
+        h("code.name", null, literal(entry.name ?? "tool")),
         h("span.gist", null, oneLine(entry.arguments)),
         startedAt && endedAt && h("span.faint", null, duration(startedAt, endedAt)),
         answer?.arguments && badge("Edited", "warn"),
@@ -142,7 +156,7 @@ function call(entry, view) {
           null,
           h("h3", null, "Result"),
           longText(key, entry.text, view) || h("p.faint", null, "No text"),
-          entry.images.map(image),
+          attachmentViews(entry),
         ),
     ),
     progress && h("p.below", null, progress.slice(-300)),
@@ -185,24 +199,16 @@ function summary({ key, summary }, view) {
   );
 }
 
-function longText(key, text, view) {
-  if (text.length <= LONG_TEXT || view.expanded.has(key)) return text && h("div.text", null, text);
+const plain = (text) => h("div.text", null, text);
+
+function longText(key, text, view, render = plain) {
+  if (text.length <= LONG_TEXT || view.expanded.has(key)) return text && render(text);
   return [
-    h("div.text", null, `${text.slice(0, LONG_TEXT)}…`),
+    render(`${text.slice(0, LONG_TEXT)}…`),
     h(
       "button.quiet",
-      { onclick: () => view.expand(key) },
+      { onclick: () => view.toggle(view.expanded, key) },
       `Show all ${whole(text.length)} characters`,
     ),
   ];
-}
-
-function image({ media_type, data }) {
-  if (PICTURE.test(media_type))
-    return h("img", { src: `data:${media_type};base64,${data}`, alt: "Attached image" });
-  return h(
-    "p.faint",
-    null,
-    `An attachment of type ${media_type}, ${counted(atob(data).length, "byte")}`,
-  );
 }

@@ -2,6 +2,7 @@
 
 import * as api from "../client/api.js";
 import { refreshViews } from "../client/refresh.js";
+import { once } from "../client/unconfirmed.js";
 import { ask, attempt, checkbox, input, jsonBox } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
 import { nameOf } from "../ui/format.js";
@@ -63,8 +64,6 @@ export async function fork(info, through) {
 }
 
 export async function sendSignal(id, awaited = "") {
-  // A signal whose answer was lost may have been stored. Under the same key, a retry counts once.
-  let last = null;
   await ask({
     title: "Send a signal",
     body: [
@@ -74,9 +73,24 @@ export async function sendSignal(id, awaited = "") {
     ],
     verb: "Send",
     submit({ name, value, key }) {
-      if (last?.value !== value) last = { value, key: api.randomKey() };
-      return api.signal(id, name, value.trim() || "null", key || last.key);
+      const send = (key) => api.signal(id, name, value.trim() || "null", key);
+      return key ? send(key) : once([id, name, value.trim()], send);
     },
+  });
+  refreshViews();
+}
+
+export async function addSchedule(id) {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  await ask({
+    title: "Schedule a message",
+    body: [
+      input("Text", "text", { required: true }),
+      input("Cron expression", "cron", { required: true, placeholder: "0 9 * * MON-FRI" }),
+      input("Time zone", "zone", { required: true, value: zone }),
+    ],
+    verb: "Schedule",
+    submit: (details) => once([id, details], (key) => api.schedule(id, { ...details, key })),
   });
   refreshViews();
 }
@@ -99,7 +113,7 @@ export function remove(info) {
   });
 }
 
-/** `verb` is cancel, archive, unarchive, restore or unquarantine. */
+/** `verb` is archive, unarchive, restore or unquarantine. */
 export function command(id, verb) {
   return attempt(verb, api.command(id, verb).finally(refreshViews));
 }

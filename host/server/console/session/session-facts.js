@@ -2,9 +2,9 @@
 
 import * as api from "../client/api.js";
 import { attempt } from "../ui/dialogs.js";
-import { h } from "../ui/dom.js";
-import { cost, dateAndTime, dueText, short, whole } from "../ui/format.js";
-import { fields, sessionLink, stateBadge } from "../ui/widgets.js";
+import { h, singleClick } from "../ui/dom.js";
+import { cost, dateAndTime, dueText, short, tokensOf, whole } from "../ui/format.js";
+import { fields, isRunning, sessionLink, stateBadge } from "../ui/widgets.js";
 
 const MOST_TIMERS = 20;
 const TODO_STATES = {
@@ -18,12 +18,14 @@ export function sessionFacts({ info, status, timers, children }) {
   const { usage, todos } = info;
   const done = todos.filter((todo) => todo.status === "completed").length;
   const below = children?.sessions ?? [];
+  // A sub-agent's usage joins its parent's when its turn ends.
+  const isPartial = below.some(isRunning) || (children?.cursor && isRunning(info));
   return [
     status?.model != null &&
       section("Context", status.percent != null && `${Math.round(status.percent)}%`, gauge(status)),
     section(
       "Usage",
-      below.length > 0 && "with sub-agents",
+      isPartial ? "without running sub-agents" : below.length > 0 && "with sub-agents",
       pairs({
         Cost: h("strong", null, usage.estimated && usage.cost != null && "about ", cost(usage)),
         "Tokens in": whole(usage.prompt_tokens ?? 0),
@@ -56,6 +58,7 @@ export function sessionFacts({ info, status, timers, children }) {
       null,
       pairs({
         Agent: info.agent,
+        Tenant: info.tenant,
         Model:
           status?.model &&
           (status.provider === status.model ? status.model : `${status.provider}:${status.model}`),
@@ -105,8 +108,7 @@ function todo({ content, status, active_form }) {
 }
 
 function timer(id, { turn_id, at, text, cron, zone }) {
-  const onclick = (event) =>
-    event.detail < 2 && attempt("cancel the timer", api.cancelTurn(id, turn_id));
+  const onclick = singleClick(() => attempt("cancel the timer", api.cancelTurn(id, turn_id)));
   return h(
     "li",
     { key: turn_id },
@@ -120,6 +122,7 @@ function child(info) {
     "li",
     { key: info.id },
     sessionLink(info.id, info.title || info.agent),
+    tokensOf(info.usage) > 0 && info.usage.cost != null && h("span.faint", null, cost(info.usage)),
     stateBadge(info),
   );
 }

@@ -21,6 +21,11 @@ export function ask({ title, body, verb, submit, danger = false, required = fals
   const form = h("form", { onsubmit }, h("h2", null, title), body, problem, buttons);
   const dialog = h("dialog", { "aria-label": title, closedby: required && "none" }, form);
   let busy = false;
+  // The double click or the held key that opened the form must not submit it too.
+  form.onclick = (event) => {
+    if (event.detail > 1 && event.target.matches("button")) event.preventDefault();
+  };
+  form.onkeydown = ignoreHeldEnter;
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -44,6 +49,12 @@ export function ask({ title, body, verb, submit, danger = false, required = fals
   });
 }
 
+/** A keydown handler, so that Enter presses one button however long it is held. */
+export function ignoreHeldEnter(event) {
+  if (event.repeat && event.key === "Enter" && !event.target.matches("textarea"))
+    event.preventDefault();
+}
+
 export function input(label, name, attributes) {
   return h("label", null, label, h("input", { name, autocomplete: "off", ...attributes }));
 }
@@ -62,10 +73,16 @@ export async function attempt(what, promise) {
   try {
     await promise;
   } catch (error) {
-    const toasts = document.getElementById("toasts");
-    const toast = h("p.toast", null, h("strong", null, `Could not ${what}: `), error.message);
-    toasts.append(toast);
-    if (toasts.children.length > MOST_TOASTS) toasts.firstChild.remove();
-    setTimeout(() => toast.remove(), TOAST_MS);
+    notify(h("strong", null, `Could not ${what}: `), error.message);
   }
+}
+
+/** Show a notice for a few seconds. It lies over the page, and so moves nothing. */
+export function notify(...content) {
+  const toasts = document.getElementById("toasts");
+  const toast = h("p.toast", null, content);
+  if (toasts.lastChild?.textContent === toast.textContent) toasts.lastChild.remove();
+  toasts.append(toast);
+  if (toasts.children.length > MOST_TOASTS) toasts.firstChild.remove();
+  setTimeout(() => toast.remove(), TOAST_MS);
 }

@@ -1,13 +1,17 @@
 // Builds and updates elements. A string only ever becomes a text node or an attribute's value,
 // so nothing that a session says can become markup.
 
-/** An element. `key` names it for `patch`; an attribute or child that is null or false is left out. */
+/**
+ * An element. `key` names it for `patch`, and `style` is an object of properties. An attribute or
+ * child that is null or false is left out.
+ */
 export function h(name, attributes, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);
   if (classes.length) element.className = classes.join(" ");
   for (const [attribute, value] of Object.entries(attributes ?? {})) {
     if (attribute === "key" || attribute.startsWith("on")) element[attribute] = value;
+    else if (attribute === "style") Object.assign(element.style, value);
     else if (value === true) element.setAttribute(attribute, "");
     else if (value != null && value !== false) element.setAttribute(attribute, value);
   }
@@ -15,7 +19,10 @@ export function h(name, attributes, ...children) {
   return element;
 }
 
-/** Update `parent` to hold `children`. Nodes are reused, so that focus and selection stay. */
+/**
+ * Update `parent` to hold `children`. Nodes are reused, so that focus and selection stay. An element
+ * that has `patchFrom(fresh)` updates itself.
+ */
 export function patch(parent, ...children) {
   const focused = document.activeElement;
   patchChildren(parent, nodes(children));
@@ -23,6 +30,9 @@ export function patch(parent, ...children) {
     focused.focus({ preventScroll: true }); // moving an element blurs it
   }
 }
+
+/** A click handler that passes over the rest of a double click, which was aimed at what is gone. */
+export const singleClick = (act) => (event) => void (event.detail < 2 && act(event));
 
 const PAINT_GAP = 40;
 
@@ -82,12 +92,16 @@ function patchNode(node, fresh) {
     else node.data = fresh.data;
     return;
   }
+  if (node.patchFrom) return node.patchFrom(fresh);
   for (const name of node.getAttributeNames()) {
     if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const name of fresh.getAttributeNames()) {
     const value = fresh.getAttribute(name);
-    if (name !== "open" && node.getAttribute(name) !== value) node.setAttribute(name, value);
+    if (name === "open" || node.getAttribute(name) === value) continue;
+    if (name === "style")
+      node.style.cssText = value; // the page's policy forbids the attribute
+    else node.setAttribute(name, value);
   }
   node.onclick = fresh.onclick;
   patchChildren(node, [...fresh.childNodes]);

@@ -4,7 +4,7 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFraction
 const WHOLE = new Intl.NumberFormat("en");
 const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat([], { dateStyle: "medium" });
-const UNSEEN = /[^\P{C}\n\t]|[\u2028\u2029]/gu;
+const UNSEEN = /(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
 
 export const short = (number) => SHORT.format(number);
 export const whole = (number) => WHOLE.format(number);
@@ -28,7 +28,14 @@ export function ago(at) {
 export function duration(from, to) {
   const ms = Math.max(0, new Date(to) - new Date(from));
   if (ms < 1000) return `${ms} ms`;
-  return ms < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
+  const minutes = Math.round(ms / 60_000);
+  if (minutes < 120) return `${minutes} min`;
+  return minutes < 48 * 60 ? `${Math.round(minutes / 60)} h` : `${Math.round(minutes / 1440)} days`;
+}
+
+export function bytes(count) {
+  return count < 1000 ? counted(count, "byte") : `${whole(Math.round(count / 1000))} kB`;
 }
 
 /** Tokens without a price cost an unknown sum, and a tiny sum is not rounded to nothing. */
@@ -39,10 +46,15 @@ export function cost(usage) {
   return `$${dollars.toFixed(dollars > 0 && dollars < 1 ? 4 : 2)}`;
 }
 
-/** A value as text, with control and bidi characters escaped so that they hide nothing. */
-export function literal(value) {
+/** A value as text, with invisible and bidi characters spelt out so that they hide nothing. */
+export const literal = (value) => spelt(value, (text) => text).join("");
+
+/** The pieces of `literal(value)`, with `mark` applied to each character that is spelt out. */
+export function spelt(value, mark) {
   const text = typeof value === "string" && value ? value : JSON.stringify(value, null, 2);
-  return text.replace(UNSEEN, (character) => `\\u{${character.codePointAt(0).toString(16)}}`);
+  return text
+    .split(new RegExp(`(${UNSEEN.source})`, "u"))
+    .map((piece, place) => (place % 2 ? mark(`\\u{${piece.codePointAt(0).toString(16)}}`) : piece));
 }
 
 /** A value as JSON to edit. What `literal` spells out is escaped here too, in JSON's own way. */
@@ -69,5 +81,5 @@ export function oneLine(data, most = 200) {
         .map(([key, value]) => `${key}: ${JSON.stringify(value)}`)
         .join(", ")
     : (JSON.stringify(data) ?? "");
-  return text.length > most ? `${text.slice(0, most)}…` : text;
+  return text && literal(text.length > most ? `${text.slice(0, most)}…` : text);
 }

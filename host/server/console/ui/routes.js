@@ -3,6 +3,11 @@
 export const sessionHref = (id) => `#/session?${new URLSearchParams({ id })}`;
 export const busHref = (topic) => `#/bus?${new URLSearchParams({ topic })}`;
 
+export function approvalsHref(filters) {
+  const given = Object.entries(filters).filter(([, value]) => value);
+  return `#/approvals?${new URLSearchParams(given)}`;
+}
+
 export function openSession(id) {
   location.hash = sessionHref(id);
 }

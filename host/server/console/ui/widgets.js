@@ -1,7 +1,7 @@
 // Small pieces that several views show.
 
 import { h } from "./dom.js";
-import { dateAndTime, literal } from "./format.js";
+import { dateAndTime, spelt } from "./format.js";
 import { sessionHref } from "./routes.js";
 
 const STATES = {
@@ -19,9 +19,12 @@ const WAITS = {
   signal: ["Waiting for a signal", "plain"],
   sleep: ["Sleeping", "plain"],
   model: ["Waiting for the model", "warn"],
+  reply: ["Waiting for the model", "warn"],
   quota: ["Waiting for room", "plain"],
 };
 
+export const isRunning = ({ state }) =>
+  ["streaming", "tool_exec", "awaiting_approval"].includes(state);
 export const badge = (label, tone) => h("span.state", { "data-tone": tone }, label);
 export const time = (at, text) => h("time", { datetime: at, title: dateAndTime(at) }, text);
 export const sessionLink = (id, text = id) => h("a", { href: sessionHref(id), title: id }, text);
@@ -44,11 +47,14 @@ export function heading(title, text, ...more) {
   return h("header.heading", null, h("div", null, h("h1", null, title), h("p", null, text)), more);
 }
 
-/** Names and values, such as a call's arguments. Nothing is cut. */
+/** A value in which what is spelt out stands apart from text that only looks like it. */
+export const exactly = (value) => spelt(value, (text) => h("mark", null, text));
+
+/** Names and values, such as a call's arguments. Nothing is cut, and text is shown in quotes. */
 export function fields(values) {
   const rows = Object.entries(values ?? {}).map(([name, value]) => [
-    h("dt", null, literal(name)),
-    h("dd", null, literal(value)),
+    h("dt", null, exactly(name)),
+    h(typeof value === "string" && value ? "dd.quoted" : "dd", null, exactly(value)),
   ]);
   return rows.length ? h("dl.fields", null, rows) : h("p.faint", null, "No arguments");
 }

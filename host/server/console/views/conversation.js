@@ -3,22 +3,29 @@
 import * as api from "../client/api.js";
 import { parse } from "../client/json.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
-import { follow, readRange } from "../client/stream.js";
-import { approvalCard } from "../session/approval-card.js";
+import { follow, readFirst, readRange } from "../client/stream.js";
+import { isHeld, obstacle, waitBanners } from "../session/banners.js";
 import { Composer } from "../session/composer.js";
-import { questionCard } from "../session/question-card.js";
-import { command, fork, remove, rename, sendSignal } from "../session/session-actions.js";
+import { Deck } from "../session/deck.js";
+import { PAGE } from "../session/event-window.js";
+import {
+  addSchedule,
+  command,
+  fork,
+  remove,
+  rename,
+  sendSignal,
+} from "../session/session-actions.js";
 import { sessionFacts } from "../session/session-facts.js";
-import { PAGE } from "../session/timeline.js";
 import { Transcript } from "../session/transcript.js";
 import { attempt } from "../ui/dialogs.js";
-import { h, patch } from "../ui/dom.js";
-import { nameOf, waitText } from "../ui/format.js";
-import { badge, empty, failure, sessionLink, stateBadge } from "../ui/widgets.js";
+import { h, patch, singleClick } from "../ui/dom.js";
+import { nameOf, whole } from "../ui/format.js";
+import { badge, empty, failure, isRunning, sessionLink, stateBadge } from "../ui/widgets.js";
 
-const RUNNING = ["streaming", "tool_exec", "awaiting_approval"];
 const MOST_CHILDREN = 20;
 const MOST_CARDS = 20; // of each kind
+const POLL_MS = 2000;
 
 export function showConversation(root, { id }, signal) {
   new Conversation(root, id, signal);
@@ -46,6 +53,7 @@ class Conversation {
   #signal;
   #refresh;
   #transcript;
+  #deck;
   #composer;
 
   constructor(root, id, signal) {
@@ -58,6 +66,16 @@ class Conversation {
     );
     root.append(h("p.empty", null, "Loading…"));
     onRefresh(this.#refresh, this.#signal);
+    const timer = setInterval(() => this.#poll(), POLL_MS);
+    this.#signal.addEventListener("abort", () => clearInterval(timer));
+    this.#refresh();
+  }
+
+  /** No event says that a model is silent or being retried, so a turn's status is asked for. */
+  #poll() {
+    const { info } = this.#known;
+    if (document.hidden || !info || !isRunning(info)) return;
+    this.#statusIsStale ||= info.state === "streaming";
     this.#refresh();
   }
 
@@ -70,7 +88,7 @@ class Conversation {
     if (!this.#transcript) this.#open(info);
     // Asking for the status activates a session, so skip it for one that is only being viewed.
     // What a sub-agent waits for is in the status, but in none of this session's events.
-    const [running, hasChildren] = [RUNNING.includes(info.state), known.children?.sessions.length];
+    const [running, hasChildren] = [isRunning(info), known.children?.sessions.length];
     const stale = this.#statusIsStale || (running && hasChildren);
     this.#statusIsStale = false;
     [known.status, known.timers, known.approvals, known.questions, known.children] =
@@ -82,7 +100,9 @@ class Conversation {
         api.listSessions({ parent: id, limit: MOST_CHILDREN }),
       ]);
     known.readError = null;
-    if (!this.#signal.aborted) this.#paint();
+    if (this.#signal.aborted) return;
+    this.#paint();
+    if (known.status) await this.#transcript.showQueue(known.status);
   }
 
   #noStatus() {
@@ -96,19 +116,23 @@ class Conversation {
     this.#transcript = new Transcript({
       agent: info.agent,
       readRange: (after, through) => readRange(path, after, through, signal),
+      readInput: (turn) => readFirst(api.turnEventsPath(info.id, turn), signal),
       fork: (through) => fork(this.#known.info, through),
       withdraw: (turn) => attempt("withdraw the message", api.cancelTurn(info.id, turn)),
       signal,
     });
-    this.#composer = new Composer(info.id, () => this.#transcript.skipToEnd());
-    const talk = h("div.talk", null, this.#transcript.element, this.#dock, this.#composer.element);
+    this.#composer = new Composer(info, () => this.#transcript.skipToEnd());
+    const originOf = ({ session_id }) => session_id !== info.id && "Asked by a sub-agent";
+    this.#deck = new Deck({ originOf, yieldsRoom: true, signal });
+    const below = [this.#dock, this.#deck.element, this.#composer.element];
+    const talk = h("div.talk", null, this.#transcript.element, below);
     this.#root.replaceChildren(this.#header, h("div.conversation", null, talk, this.#facts));
     this.#paint();
     if (!info.message_count && !document.activeElement.matches("input")) this.#composer.focus();
     follow(path, {
       lastId: Math.max(0, info.seq - PAGE),
       signal,
-      onOpen: () => this.#transcript.dropDraft(), // the server starts again with the text so far
+      onOpen: () => this.#transcript.resume(),
       onFrame: (frame) => this.#take(parse(frame.data)),
     }).catch((error) => this.#fail(error, "streamError"));
   }
@@ -139,47 +163,57 @@ class Conversation {
     this.#root.replaceChildren(empty(title, text));
   }
 
-  #factsToggle() {
-    const onclick = () => {
-      this.#factsWanted = !this.#factsWanted;
-      this.#paint();
+  #toggles() {
+    const toggle = (kind, label, isOn, set) => {
+      const onclick = () => {
+        set(!isOn);
+        this.#paint();
+      };
+      return h(kind, { "aria-pressed": String(isOn), onclick }, label);
     };
-    return h(
-      "button.quiet.facts-toggle",
-      { "aria-pressed": String(this.#factsWanted), onclick },
-      "Details",
-    );
+    const transcript = this.#transcript;
+    return [
+      toggle(
+        "button.quiet",
+        "Timeline",
+        transcript.asTimeline,
+        (on) => (transcript.asTimeline = on),
+      ),
+      toggle(
+        "button.quiet.facts-toggle",
+        "Details",
+        this.#factsWanted,
+        (on) => (this.#factsWanted = on),
+      ),
+    ];
   }
 
   #paint() {
     const { info, status, approvals, questions } = this.#known;
-    const cards = (card, requests) =>
-      requests
-        .slice(0, MOST_CARDS)
-        .map((each) => card(each, each.session_id !== info.id && "Asked by a sub-agent"));
     const waits = (status ?? info).waiting_for ?? [];
-    const held = status?.problem && status.turn_id;
+    const held = isHeld(status);
     const state = approvals.length ? "awaiting_approval" : info.state;
     const mark = held ? badge("Held", "bad") : stateBadge({ state, waiting_for: waits });
-    patch(this.#header, header(info, mark, this.#factsToggle()));
+    const asking = approvals.length + questions.length;
+    patch(this.#header, header(info, mark, this.#toggles()));
     patch(
       this.#dock,
       obstacle(this.#known),
-      cards(approvalCard, approvals),
-      cards(questionCard, questions),
       waitBanners(info.id, waits),
-      waits.filter(({ kind }) => kind === "model").slice(0, 1).map(modelBanner),
+      asking > 1 && h("p.faint", null, `${whole(asking)} wait for an answer`),
     );
     patch(this.#facts, sessionFacts(this.#known));
     this.#composer.element.hidden = info.archived || info.state === "closed";
-    this.#composer.busy = RUNNING.includes(info.state);
+    this.#composer.turn = status?.turn_id ?? null;
     this.#composer.steerable = status?.model !== null;
     this.#transcript.thinking = info.state === "streaming" && !held && !this.#statusIsStale;
+    this.#deck.show([...approvals.slice(0, MOST_CARDS), ...questions.slice(0, MOST_CARDS)]);
   }
 }
 
-function header(info, mark, factsToggle) {
-  const button = (label, onclick) => h("button.quiet", { onclick }, label);
+function header(info, mark, toggles) {
+  const button = (label, act) =>
+    h("button.quiet", { key: label, onclick: singleClick(act) }, label);
   return [
     h(
       "div.title",
@@ -191,51 +225,13 @@ function header(info, mark, factsToggle) {
     h(
       "div.actions",
       null,
+      toggles,
       button("Rename", () => rename(info)),
       button("Fork", () => fork(info)),
       !info.archived && button("Signal", () => sendSignal(info.id)),
+      !info.archived && button("Schedule", () => addSchedule(info.id)),
       !info.archived && button("Archive", () => command(info.id, "archive")),
       button("Delete", () => remove(info)),
-      factsToggle,
     ),
   ];
-}
-
-/** The signals and sleeps among `waits`. Approvals and questions have cards. */
-function waitBanners(id, waits) {
-  return waits
-    .filter(({ kind }) => kind === "signal" || kind === "sleep")
-    .slice(0, MOST_CARDS)
-    .map(({ name, until }) =>
-      h(
-        "p.banner.wait",
-        null,
-        h("span", null, waitText(name, until)),
-        name && h("button", { onclick: () => sendSignal(id, name) }, "Send signal"),
-      ),
-    );
-}
-
-function modelBanner({ name, since, error }) {
-  const why = error ?? "All its slots are in use.";
-  const start = new Date(since).toLocaleTimeString();
-  return h("p.banner.wait", null, h("span", null, `Waiting for ${name} since ${start}. ${why}`));
-}
-
-/** Why the session takes no input, and the action that fixes it. */
-function obstacle({ info, status, readError, streamError }) {
-  const banner = (kind, text, label) =>
-    h(
-      kind,
-      null,
-      h("span", null, text),
-      label && h("button", { onclick: () => command(info.id, label.toLowerCase()) }, label),
-    );
-  if (info.archived)
-    return banner("p.banner", "This session is archived and read-only.", "Unarchive");
-  if (info.state === "closed") return banner("p.banner", "This session is closed.", "Restore");
-  const problem = status?.problem ?? streamError ?? readError;
-  return (
-    problem && banner("p.banner.bad", problem, problem.startsWith("quarantined") && "Unquarantine")
-  );
 }

@@ -6,7 +6,7 @@
 export const PAGE = 150;
 const MOST = 4 * PAGE;
 
-export class Timeline {
+export class EventWindow {
   events = [];
   #tail = [];
   #read;
