@@ -4,7 +4,15 @@
 /** Whether `parse` keeps the digits of numbers in this browser. */
 export const KEEPS_DIGITS = "rawJSON" in JSON;
 
-const USERS_FIELDS = new Set(["arguments", "value", "schema", "metadata", "output", "state"]);
+const USERS_FIELDS = new Set([
+  "arguments",
+  "value",
+  "schema",
+  "metadata",
+  "output",
+  "state",
+  "details",
+]);
 const MAY_BE_RESPELT = /\d{16}|\d[.eE]|-0/;
 
 /**

@@ -46,16 +46,25 @@ function download(data, name) {
   URL.revokeObjectURL(href);
 }
 
-/** The `images` and `documents` of an input. The server refuses a file that is neither. */
+/** The `images` and `documents` of an input. Throws for a file that is neither. */
 export async function encodeFiles(files) {
   const input = { images: [], documents: [] };
   for (const file of files) {
     const { name, type } = file;
     const data = await base64Of(file);
+    if (!PICTURE.test(type) && type !== PDF) await requireUtf8(file);
     if (PICTURE.test(type)) input.images.push({ data, media_type: type });
     else input.documents.push({ data, name, media_type: type === PDF ? PDF : "text/plain" });
   }
   return input;
+}
+
+async function requireUtf8(file) {
+  try {
+    new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+  } catch {
+    throw new Error(`${file.name} is not an image, a PDF or text saved as UTF-8`);
+  }
 }
 
 function base64Of(file) {

@@ -1,6 +1,6 @@
 // A scrolling list of approval and question cards, in which nothing moves under the operator.
 //
-// While the pointer or the focus is in it, the deck is held. It then keeps its size and its place
+// While the pointer or the keyboard's focus is in it, the deck is held. It then keeps its size and its place
 // on the screen, a card that stops waiting stays as a spent one of the same height, and new cards
 // join at the end. It is put in order once it is let go. `PressGuard` covers the moves that remain,
 // such as scrolling.
@@ -12,7 +12,7 @@ import { showDetails, spend } from "./card.js";
 import { PressGuard } from "./press-guard.js";
 import { questionCard } from "./question-card.js";
 
-const TICK_MS = 200;
+const TICK_MS = 100;
 const LINGER_MS = 600; // a pointer that strays for less than this has not left
 const SPENT_MS = 1500;
 const MOST_HELD = 300;
@@ -51,7 +51,7 @@ export class Deck {
     this.element.onpointerenter = point(true);
     this.element.onpointerleave = point(false);
     this.element.addEventListener("focusin", () => this.#hold());
-    const timer = setInterval(() => this.#heldAt !== null && this.#arrange(), TICK_MS);
+    const timer = setInterval(() => this.#slots.size && this.#arrange(), TICK_MS);
     signal.addEventListener("abort", () => {
       clearInterval(timer);
       this.#resizes.disconnect();
@@ -98,6 +98,7 @@ export class Deck {
       [...this.#slots.values()].map(({ card }) => card),
     );
     if (this.#isInUse) this.#hold();
+    this.#stayInPlace();
     this.#guard.look();
   }
 
@@ -121,7 +122,7 @@ export class Deck {
     return (
       this.#isPointedAt ||
       performance.now() < this.#pointedUntil ||
-      this.element.querySelector(".card:focus-within") ||
+      this.element.querySelector(":scope :focus-visible") ||
       (this.#heldAt !== null && document.querySelector("dialog[open]"))
     );
   }
@@ -137,6 +138,7 @@ export class Deck {
 
   /** Undo what a banner or a neighbour did to the deck's place, before that is painted. */
   #stayInPlace() {
+    if (this.#heldAt === null) return;
     this.#shift += this.#heldAt - this.element.getBoundingClientRect().top;
     this.element.style.translate = `0 ${this.#shift}px`;
   }

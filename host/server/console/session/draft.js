@@ -63,7 +63,8 @@ export class Draft {
     try {
       return await this.#deliver(this.#text, this.files, whenBusy);
     } catch (error) {
-      this.notice = `${this.#sent && !error.permanent ? IN_DOUBT : "Not sent"}: ${error.message}`;
+      const mayHaveArrived = error instanceof api.ApiError && !error.permanent;
+      this.notice = `${mayHaveArrived ? IN_DOUBT : "Not sent"}: ${error.message}`;
       return false;
     } finally {
       this.isSending = false;
@@ -108,7 +109,8 @@ export class Draft {
   /** Once a hook has changed an input, the server cannot tell a repeat from another text. */
   async #wasRewritten({ turn_id }) {
     const path = api.turnEventsPath(this.#id, turn_id);
-    return (await readFirst(path, AbortSignal.timeout(30_000))).data.rewritten;
+    const input = await readFirst(path, AbortSignal.timeout(30_000)).catch(() => null);
+    return input === null || input.data.rewritten;
   }
 
   #save() {

@@ -9,7 +9,6 @@ import { ignoreHeldEnter, notify } from "../ui/dialogs.js";
 
 /** Longer than the slowest usual double click. */
 export const SETTLE_MS = 700;
-const LOOK_MS = 100;
 const JITTER_PX = 4;
 const REFUSALS = {
   moving: "Nothing was done: this card has only just come here. Read it, then press again.",
@@ -38,11 +37,9 @@ export class PressGuard {
     box.addEventListener("focusin", (event) => this.#onFocus(event), options);
     box.addEventListener("scroll", () => this.look(), options);
     document.addEventListener("visibilitychange", () => this.#restartAll(), options);
-    const timer = setInterval(() => this.look(), LOOK_MS);
-    signal.addEventListener("abort", () => clearInterval(timer));
   }
 
-  /** Note where each card is now. */
+  /** Note where each card is now. Call it several times a second. */
   look() {
     const cards = this.#box.querySelectorAll(".approval");
     if (!cards.length) return;
@@ -83,6 +80,7 @@ export class PressGuard {
 
   #restart(card) {
     Object.assign(this.#sightings.get(card) ?? {}, { since: performance.now() });
+    this.look();
   }
 
   #restartAll() {

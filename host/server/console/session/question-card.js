@@ -20,28 +20,31 @@ export function questionCard(question, onAnswer) {
       onAnswer("Answered");
     } catch (error) {
       problem.textContent = error.message;
+      problem.scrollIntoView({ block: "nearest" });
     }
   }
 
   const choices = choicesOf(schema);
-  const body = choices ? buttons(choices, answer) : form(schemaField(schema), answer);
-  const element = card("Question", h("span.text", null, exactly(prompt)), body, problem);
+  const body = choices
+    ? buttons(choices, answer, problem)
+    : form(schemaField(schema), answer, problem);
+  const element = card("Question", h("span.text", null, exactly(prompt)), body);
   element.classList.add("question");
   return element;
 }
 
-function buttons(choices, answer) {
+function buttons(choices, answer, problem) {
   if (mayBeRounded(choices)) return h("p.problem", null, ROUNDS);
   const button = ([value, label]) =>
     h("button", { onclick: () => answer(() => stringify(value)) }, label);
-  return h("footer", null, choices.map(button));
+  return h("footer", null, choices.map(button), problem);
 }
 
-function form(field, answer) {
+function form(field, answer, problem) {
   const onsubmit = (event) => {
     event.preventDefault();
     answer(field.read);
   };
-  const submit = h("footer", null, h("button.primary", null, "Answer"));
+  const submit = h("footer", null, h("button.primary", null, "Answer"), problem);
   return h("form", { onsubmit }, field.element, submit);
 }

@@ -8,6 +8,7 @@ const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 const OPEN_BLOCKS = 2; // more text can change the last block, or join it to the one before
 
 const parser = new MarkdownIt({ html: false, breaks: true, linkify: true });
+parser.disable("entity"); // like the rest of HTML, it stays text
 parser.validateLink = (url) => SAFE_LINK.test(url);
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // setup.py is not a web site
 

@@ -4,8 +4,11 @@ from urllib.parse import urlencode
 import pytest
 import pytest_asyncio
 
+from tests.host.server.console import firefox as gecko
+from tests.host.server.console.hand import Hand
 from tests.host.server.console.rig import TOKEN, Rig
 
+VIEWPORT = {"width": 1400, "height": 800}
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -40,7 +43,7 @@ async def rig(browser, tmp_path):
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser, rig):
     """Fails its test if a script throws, the policy blocks anything or another host is asked."""
-    context = await browser.new_context(viewport={"width": 1400, "height": 800})
+    context = await browser.new_context(viewport=VIEWPORT)
     page, faults, urls = await context.new_page(), [], []
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
@@ -49,6 +52,26 @@ async def page(browser, rig):
     await context.close()
     assert faults == []
     assert [url for url in urls if not url.startswith(rig.url)] == []
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def firefox(tmp_path_factory):
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("firefox is not on PATH")
+    async with gecko.launch(program, tmp_path_factory.mktemp("profile")) as firefox:
+        yield firefox
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def firefox_tab(firefox, rig):
+    async with firefox.tab(VIEWPORT) as tab:
+        yield tab
+
+
+@pytest.fixture(params=["page", "firefox_tab"], ids=["chromium", "firefox"])
+def hand(request, rig):
+    """Runs its test in each browser."""
+    return Hand(request.getfixturevalue(request.param), rig)
 
 
 @pytest.fixture

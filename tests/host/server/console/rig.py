@@ -104,6 +104,12 @@ class Rig:
                     connection.transport.abort()
                 await asyncio.wait([self._serving], timeout=0.02)
 
+    async def deploy(self, *agents):
+        """Start again, with these agents beside the usual ones."""
+        await self.stop()
+        self.more_agents = agents
+        await self.start()
+
     async def stop(self):
         await self.hang_up()
         await self.runtime.stop()

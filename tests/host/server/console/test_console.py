@@ -79,8 +79,10 @@ async def test_the_keyboard_alone_signs_in_finds_sends_and_denies(page, rig):
     await keys.insert_text('!refund {"order": "7"}')
     await keys.press("Enter")
     await expect(page.locator(".approval")).to_be_visible()
-    for key in ("Escape", "a", "Tab", "Tab", "Enter"):
+    for key in ("Escape", "a", "Tab", "Tab"):
         await keys.press(key)
+    await expect(page.locator(":focus")).to_be_enabled()
+    await keys.press("Enter")
     await keys.type("too old\n")
     await expect(page.locator(".call .state")).to_have_text("Denied")
     assert "too old" in (await wanted.messages())[2].text

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 
@@ -19,6 +19,21 @@ MARKUP = "<img src=x onerror=alert(1)>"
 class Address:
     street: str
     number: int
+
+
+@dataclass
+class Parcel:
+    to: Address
+    speed: Literal["slow", "fast"]
+    gift: bool
+    weights: list[Any]
+    sender: Address | None
+    note: str = "none"
+
+
+@workflow
+async def order(run: Run, text: str) -> str:
+    return repr(await run.ask("Where to?", Parcel))
 
 
 @tool(approval=True)
@@ -55,14 +70,8 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
-async def deploy(rig, *agents):
-    await rig.stop()
-    rig.more_agents = agents
-    await rig.start()
-
-
 async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
-    await deploy(rig, lead)
+    await rig.deploy(lead)
     session = await rig.sessions.create("a", agent="lead")
     turn = await session.send("go")
     await visit("a")
@@ -73,20 +82,18 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
     await expect(page).to_have_title("(4) greenroom")
 
     await page.get_by_role("link", name="Approvals").click()
-    await expect(cards[4]).to_contain_text('"street"')
-    box = cards[4].get_by_label("Answer")
-    for typed, refusal in (("{", "not JSON"), ('{"street": "A"}', "does not fit")):
-        await box.fill(typed)
-        await button(cards[4], "Answer").click()
+    await cards[4].get_by_label("street").fill("A")
+    for typed, refusal in (("", "number: this is required"), ("1,5", "such as"), ("1.5", "fit")):
+        await cards[4].get_by_label("number").fill(typed)
+        await cards[4].get_by_label("number").press("Enter")
         await expect(cards[4].get_by_role("alert")).to_contain_text(refusal)
     await button(cards[1], MARKUP).click()
     for card, typed in ((cards[2], '"42"'), (cards[3], str(BIG))):
         await card.get_by_label("Answer").fill(typed)
         await card.get_by_label("Answer").press("Enter")
-    await expect(page.locator(".question")).to_have_count(1)
-    await expect(box).to_have_value('{"street": "A"}')
-    await expect(cards[4].get_by_role("alert")).to_contain_text("number")
-    await box.fill('{"street": "A", "number": 1}')
+    await expect(page.locator(".approval")).to_have_count(1)
+    await expect(cards[4].get_by_label("street")).to_have_value("A")
+    await cards[4].get_by_label("number").fill("1")
     await button(cards[4], "Answer").click()
     assert (await turn.result()).text == repr([False, MARKUP, '"42"', BIG, Address("A", 1)])
 
@@ -97,8 +104,22 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
     await expect(page.locator("main img")).to_have_count(0)
 
 
+async def test_a_nested_answer_is_a_form_whose_blank_fields_keep_their_defaults(page, rig, visit):
+    await rig.deploy(order)
+    turn = await (await rig.sessions.create("a", agent="order")).send("go")
+    await visit("a")
+    await page.get_by_label("street").fill("A")
+    await page.get_by_label("number").fill(str(BIG))
+    await page.get_by_label("speed").select_option("fast")
+    await page.get_by_label("gift").select_option("No")
+    await page.get_by_label("weights").fill(f"[1.0, {BIG}]")
+    await page.get_by_label("number").press("Enter")
+    expected = Parcel(Address("A", BIG), "fast", False, [1.0, BIG], None)
+    assert (await turn.result()).text == repr(expected)
+
+
 async def test_a_workflow_is_started_edited_and_signalled(page, rig, visit):
-    await deploy(rig, claim)
+    await rig.deploy(claim)
     await rig.sessions.create("a", agent="claim")
     await visit("a")
     await page.get_by_label("Message").fill("go")
@@ -128,14 +149,17 @@ async def test_a_workflow_is_started_edited_and_signalled(page, rig, visit):
 
 
 async def test_a_held_run_shows_its_problem(page, rig, visit):
-    await deploy(rig, claim)
+    await rig.deploy(claim)
     await (await rig.sessions.create("a", agent="claim")).send("go")
     await visit("a")
     await expect(button(page, "Approve")).to_be_visible()
-    await deploy(rig, changed)
+    await rig.deploy(changed)
     await button(page, "Approve").click()
     await expect(page.locator(".dock .banner.bad")).to_contain_text("step 'pay'")
+    await expect(page.locator(".dock .banner.bad")).to_contain_text("This turn is held")
     await expect(page.locator(".heading .state")).to_have_text("Held")
+    await button(page, "Cancel turn").click()
+    await expect(page.locator(".dock .banner")).to_have_count(0)
 
 
 async def test_schedules_are_listed_and_an_applications_events_are_passed_over(page, rig, visit):
