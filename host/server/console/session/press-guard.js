@@ -3,7 +3,7 @@
 // A card's buttons work only once all of it has been on the screen, and it has stood still for a
 // moment. A card that came to lie under a resting pointer also waits for the pointer to move. The
 // check is made when a press begins and again when it ends, and a refused press restarts the wait,
-// so that steady clicking never gets through.
+// so that steady clicking never gets through. A form that is being filled in has been read.
 
 import { ignoreHeldEnter, notify } from "../ui/dialogs.js";
 
@@ -89,16 +89,20 @@ export class PressGuard {
 
   #onPress(event) {
     const card = cardOfButton(event);
-    this.#press = card && { card, refusal: this.#refusal(card, true) };
+    this.#press = card && {
+      card,
+      isFilling: isBeingFilled(card),
+      refusal: this.#refusal(card, true),
+    };
   }
 
   #onClick(event) {
     const [card, press] = [cardOfButton(event), this.#press];
     this.#press = null;
     const byPointer = event.detail > 0;
-    const isEnterInForm =
-      !byPointer && event.target.form?.querySelector("input:focus, select:focus");
-    if (!card || isEnterInForm) return;
+    const isFilling =
+      card && (byPointer ? press?.isFilling && press.card === card : isBeingFilled(card));
+    if (!card || isFilling) return;
     const atStart = byPointer && (press?.card === card ? press.refusal : REFUSALS.moving);
     const refusal = atStart || this.#refusal(card, false);
     if (!refusal && event.detail < 2) return;
@@ -124,4 +128,5 @@ export class PressGuard {
 }
 
 const near = (before, now) => Math.abs(before - now) < 1;
+const isBeingFilled = (card) => card.querySelector(":is(input, select, textarea):focus") !== null;
 const cardOfButton = ({ target }) => target.closest("button")?.closest(".approval");

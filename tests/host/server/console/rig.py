@@ -58,6 +58,7 @@ class Rig:
         self.model = Puppet()
         self.refunds = []
         self.more_agents = []
+        self.hooks = []
         self.runtime = None
         self._store = store
         self._port = 0
@@ -84,7 +85,9 @@ class Rig:
 
     async def start(self, *, token=TOKEN, wrap=lambda app: app):
         if self.runtime is None:
-            self.runtime = Runtime(self._store, agents=self.agents(), drain_seconds=0)
+            self.runtime = Runtime(
+                self._store, agents=self.agents(), hooks=self.hooks, drain_seconds=0
+            )
             await self.runtime.start()
         listener = socket.create_server(("127.0.0.1", self._port))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

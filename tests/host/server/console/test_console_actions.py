@@ -104,7 +104,7 @@ async def test_a_sub_agent_is_visited_and_approved_from_its_parent(page, rig, vi
     await expect(page.locator(".approval")).to_contain_text("Asked by a sub-agent")
     await button(page, "Approve").click()
     await expect(page.locator(".message > .text").last).to_have_text("All done.")
-    await expect(page.locator(".children li")).to_have_text(["clerkIdle"])
+    await expect(page.locator(".children li")).to_have_text(["clerk$0.00Idle"])
     assert rig.refunds == ["9"]
 
 

@@ -34,14 +34,15 @@ def approve(order):
 async def asking(session):
     async for event in session.events():
         if event.topic == "approval.requested":
-            return event.data
+            return
 
 
 async def refund(rig, order, agent="clerk"):
-    """A new session, and its call that waits."""
+    """A new session, in which a refund waits for approval."""
     session = await rig.sessions.create(agent=agent, title="Ticket")
     await session.send(f'!refund {{"order": "{order}"}}')
-    return session, await asking(session)
+    await asking(session)
+    return session
 
 
 async def deny(session, order):
@@ -52,7 +53,7 @@ async def deny(session, order):
 
 def batch(rig):
     """Asks for one refund for each word at once, and for one more at each signal."""
-    [pay] = [each for each in rig.agents()[1].tools]
+    [pay] = rig.agents()[1].tools
 
     @workflow
     async def batch(run: Run, text: str) -> str:
@@ -108,7 +109,7 @@ async def test_a_click_meant_for_a_card_that_expired_lands_on_no_other(hand, rig
     )
     await hand.visit(LIST)
     await refund(rig, "#1", "hasty")
-    other, _ = await refund(rig, "#2")
+    other = await refund(rig, "#2")
     await hand.sees(".approval dd", ["#1", "#2"])
     place = await hand.aim(approve("#1"))
     await hand.sees(".spent .outcome", ["Expired"])
@@ -166,7 +167,7 @@ async def test_a_card_that_is_scrolled_under_a_press_is_not_approved(hand, rig):
 
 async def test_a_tall_card_is_not_approved_from_its_end_alone(hand, rig):
     await refund(rig, "#1" + "\\n" * 60)
-    session, _ = await refund(rig, "#2" + "\\n" * 60)
+    session = await refund(rig, "#2" + "\\n" * 60)
     await hand.visit(LIST)
     await hand.until(f"{each('.approval')}.length", 2)
     await hand.read(f"{approve('#2')}.scrollIntoView()")
@@ -183,7 +184,7 @@ async def test_a_tall_card_is_not_approved_from_its_end_alone(hand, rig):
 
 
 async def test_the_focus_stays_with_its_card_and_a_held_key_answers_one(hand, rig):
-    sessions = [(await refund(rig, f"#{number}"))[0] for number in range(3)]
+    sessions = [await refund(rig, f"#{number}") for number in range(3)]
     await hand.visit(LIST)
     await hand.ready(approve("#0"))
     await hand.read(f"{FOCUS}.blur()")

@@ -65,7 +65,8 @@ async def test_text_that_arrives_in_any_pieces_is_rendered_as_the_whole_would_be
         const {{ h, patch }} = await import("./ui/dom.js");
         const [growing, whole] = [h("div"), h("div")];
         document.body.append(growing, whole);
-        const blocks = (it) => [...it.querySelectorAll("mark-down > div > *")].map((b) => b.outerHTML);
+        const blocks = (it) =>
+            [...it.querySelectorAll("mark-down > div > *")].map((block) => block.outerHTML);
         const wrong = [];
         for (let end = 1; end <= text.length; end++) {{
             patch(growing, markdown(text.slice(0, end), true));

@@ -84,8 +84,9 @@ async def test_an_edit_is_kept_when_a_hook_hides_which_version_arrived(page, rig
     async def shout(text, context):
         return Rewrite(text.upper())
 
-    await rig.deploy(Agent(name="loud", model="offline", hooks=[Hook("on_input", shout)]))
-    session = await rig.sessions.create("a", agent="loud")
+    rig.hooks = [Hook("on_input", shout)]
+    await rig.deploy()
+    session = await rig.sessions.create("a", agent="clerk")
     await visit("a")
     await send(page, "pay 1", lose_the_answer)
     await send(page, "pay 2")

@@ -78,6 +78,7 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
     cards = [page.locator(".question", has_text=f"{number} {MARKUP}") for number in range(5)]
     await expect(cards[0]).to_contain_text("Asked by a sub-agent")
     await expect(page.locator(".heading .state")).to_have_text("Needs an answer")
+    await expect(page.locator(".approval")).to_have_count(5)
     await button(cards[0], "No").click()
     await expect(page).to_have_title("(4) greenroom")
 
@@ -87,6 +88,8 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
         await cards[4].get_by_label("number").fill(typed)
         await cards[4].get_by_label("number").press("Enter")
         await expect(cards[4].get_by_role("alert")).to_contain_text(refusal)
+    await cards[1].scroll_into_view_if_needed()
+    await button(cards[1], MARKUP).hover()
     await button(cards[1], MARKUP).click()
     for card, typed in ((cards[2], '"42"'), (cards[3], str(BIG))):
         await card.get_by_label("Answer").fill(typed)
@@ -108,12 +111,12 @@ async def test_a_nested_answer_is_a_form_whose_blank_fields_keep_their_defaults(
     await rig.deploy(order)
     turn = await (await rig.sessions.create("a", agent="order")).send("go")
     await visit("a")
-    await page.get_by_label("street").fill("A")
-    await page.get_by_label("number").fill(str(BIG))
+    await page.get_by_label("street").first.fill("A")
+    await page.get_by_label("number").first.fill(str(BIG))
     await page.get_by_label("speed").select_option("fast")
     await page.get_by_label("gift").select_option("No")
     await page.get_by_label("weights").fill(f"[1.0, {BIG}]")
-    await page.get_by_label("number").press("Enter")
+    await page.get_by_label("number").first.press("Enter")
     expected = Parcel(Address("A", BIG), "fast", False, [1.0, BIG], None)
     assert (await turn.result()).text == repr(expected)
 
