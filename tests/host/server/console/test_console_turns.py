@@ -146,6 +146,14 @@ async def test_a_wait_for_a_failing_model_shows_its_start_and_the_error(page, ri
     await expect(page.locator(".title .state")).to_have_text("Waiting for the model")
 
 
+async def test_a_silent_model_is_named_until_it_answers(page, rig, visit):
+    await (await rig.sessions.create("a")).send("go")
+    await visit("a")
+    await expect(page.locator(".wait")).to_contain_text("a reply from test:puppet since")
+    rig.model.say("Here.", END)
+    await expect(page.locator(".wait")).to_have_count(0)
+
+
 async def test_a_wait_that_no_event_announces_is_found_by_polling(page, rig, visit):
     waits = []
 
