@@ -10,6 +10,7 @@ import { ignoreHeldEnter, notify } from "../ui/dialogs.js";
 /** Longer than the slowest usual double click. */
 export const SETTLE_MS = 700;
 const JITTER_PX = 4;
+const DRIFT_PX = 20; // less than a button's height, so no other button can have taken its place
 const REFUSALS = {
   moving: "Nothing was done: this card has only just come here. Read it, then press again.",
   unread: "Nothing was done: scroll through the whole card first.",
@@ -56,7 +57,7 @@ export class PressGuard {
       const wasScrolled = near(seen.place, place) && near(seen.left, left);
       if (!isStill && !wasScrolled) seen.pointer = this.#pointer;
       if (!isStill || !isShown) seen.since = now;
-      Object.assign(seen, { top, left, place });
+      if (!isStill) Object.assign(seen, { top, left, place });
       seen.head ||= isShown && top >= frame.top - card.firstChild.offsetHeight;
       seen.foot ||= isShown && bottom <= frame.bottom + card.firstChild.offsetHeight * 2;
     }
@@ -127,6 +128,6 @@ export class PressGuard {
   }
 }
 
-const near = (before, now) => Math.abs(before - now) < 1;
+const near = (before, now) => Math.abs(before - now) < DRIFT_PX;
 const isBeingFilled = (card) => card.querySelector(":is(input, select, textarea):focus") !== null;
 const cardOfButton = ({ target }) => target.closest("button")?.closest(".approval");

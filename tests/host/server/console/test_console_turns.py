@@ -295,6 +295,7 @@ async def test_many_approvals_are_counted_ordered_and_filtered(page, rig, visit)
     await expect(tally).to_have_text("3 of 60 calls")
     await page.reload()
     await expect(orders).to_have_text(["57", "58", "59"])
+    await expect(button(page, "Approve").first).to_be_enabled()
     await button(page, "Approve").first.click()
     await expect(tally).to_have_text("2 of 59 calls")
     assert rig.refunds == ["57"]

@@ -70,6 +70,13 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
+async def press(target):
+    """A click that has to wait scrolls its card just before it lands, and is then refused."""
+    await target.hover()
+    await expect(target).to_be_enabled()
+    await target.click()
+
+
 async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
     await rig.deploy(lead)
     session = await rig.sessions.create("a", agent="lead")
@@ -79,7 +86,7 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
     await expect(cards[0]).to_contain_text("Asked by a sub-agent")
     await expect(page.locator(".heading .state")).to_have_text("Needs an answer")
     await expect(page.locator(".approval")).to_have_count(5)
-    await button(cards[0], "No").click()
+    await press(button(cards[0], "No"))
     await expect(page).to_have_title("(4) greenroom")
 
     await page.get_by_role("link", name="Approvals").click()
@@ -88,9 +95,7 @@ async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
         await cards[4].get_by_label("number").fill(typed)
         await cards[4].get_by_label("number").press("Enter")
         await expect(cards[4].get_by_role("alert")).to_contain_text(refusal)
-    await cards[1].scroll_into_view_if_needed()
-    await button(cards[1], MARKUP).hover()
-    await button(cards[1], MARKUP).click()
+    await press(button(cards[1], MARKUP))
     for card, typed in ((cards[2], '"42"'), (cards[3], str(BIG))):
         await card.get_by_label("Answer").fill(typed)
         await card.get_by_label("Answer").press("Enter")
