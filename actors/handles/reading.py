@@ -48,6 +48,7 @@ def status(agents: AgentRegistry, state: SessionState) -> Status:
         turn_id=row.running,
         problem=problem,
         waiting_for=waits,
+        queued_turns=row.queued,
     )
 
 

@@ -194,6 +194,8 @@ class Status(Struct, frozen=True, kw_only=True):
     """Why the session cannot run turns: quarantine, damage, a missing agent or changed code."""
     waiting_for: tuple[Wait, ...] = ()
     """What the running turn and its sub-agents are waiting for."""
+    queued_turns: tuple[str, ...] = ()
+    """The turns that wait behind the running one, in the order in which they will run."""
 
 
 class Git(Struct, frozen=True):
