@@ -16,17 +16,21 @@ from ..values.overview import SessionProblem, SessionTimer
 from ..values.records import State, Timer
 from .ports import Ports
 
+_MAX_STATES = 100
+
 
 def states(given: State | Sequence[State] | None) -> tuple[State, ...]:
     """The `state` argument of a list as a tuple, which is empty if there is none."""
     if given is None:
         return ()
-    several = tuple(given) if isinstance(given, (list, tuple, set, frozenset)) else (given,)
+    several = given if isinstance(given, (list, tuple, set, frozenset)) else (given,)
     if not several:
         raise InvalidArgument("state cannot be empty; leave it out to list every state")
+    if len(several) > _MAX_STATES:
+        raise InvalidArgument(f"state has {len(several)} values; the limit is {_MAX_STATES}")
     for each in several:
         check_choice("state", each, State)
-    return several
+    return tuple(dict.fromkeys(several))
 
 
 async def latest(ports: Ports, query: Query) -> list[Listing]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from greenroom import Quota, Runtime, SessionNotFound, Usage
+from greenroom import Document, Quota, Runtime, SessionNotFound, Usage
 from greenroom.actors import SessionView, events
 from greenroom.bus.event import VERSION_1_TOPICS
 from greenroom.kernel.journal import check, replay
@@ -165,3 +165,12 @@ async def test_ledgers_a_handoff_and_a_held_turn_carry_on(store):
         assert (await runtime.tenant("globex").usage()).cost == 0.25
         await held.wait_idle()
         assert await texts(held) == ["go", "ok"]
+
+
+@pytest.mark.parametrize("version", ["v2"])
+async def test_a_document_is_still_with_its_message(store):
+    async with Runtime(store, agents=agents(Gate("hang"))) as runtime:
+        attached = await runtime.sessions.get("attached")
+        assert (await say(attached)).text == "ok"
+        [document] = (await attached.messages())[0].documents
+        assert document == Document(b"a,b", "text/csv", "a.csv")

@@ -19,6 +19,7 @@ import pytest
 import greenroom
 from greenroom import ClientTool, Document, Image, Limits, Todo
 from greenroom.actors import Session, Sessions
+from greenroom.actors.values.records import State
 from greenroom.client import TABLE
 from tests.host.client.cast import agents
 from tests.host.server.rig import AUTH, served
@@ -75,6 +76,7 @@ def too_large(hint):
                 Document: Document(b"", "text/plain"),
                 Todo: Todo("x"),
                 ClientTool: ClientTool("x"),
+                State: "idle",
                 str: "x",
             }[arguments[0]]
         ] * 100_000
