@@ -196,7 +196,10 @@ class SessionActor(VirtualActor):
                 backlog.unload(state, events)
             if state.listing.seq >= self._loader.snapshot_due:
                 self._save_snapshot(state)
-            if type(events[-1].data) is ev.RunSuspended and not state.listing.working:
+            last = type(events[-1].data)
+            if (last is ev.RunSuspended and not state.listing.working) or (
+                last is ev.TurnPaused and self._services.admission.is_far_back(self._id)
+            ):
                 self.outbox.stored().add_done_callback(self._sleep_soon)
         self._update_jobs(events)
         return events
@@ -315,7 +318,7 @@ class SessionActor(VirtualActor):
             self._timer = loop.call_later(max(seconds, 0.001), tick, context=Context())
 
     def _sleep_soon(self, _: object) -> None:
-        """A run that waits should hold no memory. Its task needs a moment to unwind."""
+        """A long wait should hold no memory. The job's task needs a moment to unwind."""
         self.actor_inbox.loop.call_later(_UNWIND_SECONDS, self._put_away, self._id)
 
     @property

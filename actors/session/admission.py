@@ -28,6 +28,8 @@ from .agents import AgentRegistry
 StepStage = Literal["started", "held"] | None
 """A step is "held" while the report that its model is unavailable is on its way to the disk."""
 
+_LONG_QUEUE = 1000
+
 
 def place_of(state: SessionState) -> Place:
     row, has_steps = state.listing, bool(state.turn and state.turn.steps)
@@ -135,6 +137,16 @@ class Admission:
             soon = asyncio.get_running_loop().call_soon
             slot.on_grant = partial(soon, self._wake, state.listing.id)
         return slot
+
+    def is_far_back(self, session_id: str) -> bool:
+        """Whether the session has joined so long a queue that it should sleep at once.
+
+        Every session that is awake makes the garbage collector's pauses longer, for all tenants.
+        """
+        if not (claim := self._slots.get(session_id) or self._turns.get(session_id)):
+            return False
+        _, slot = claim
+        return slot.capacity.waiting(slot.place.tenant) > max(_LONG_QUEUE, slot.capacity.slots)
 
     def take(self, session_id: str) -> Slot | None:
         """Hand over the slot of a step that starts now."""

@@ -8,7 +8,7 @@ from greenroom import Agent, MailboxFull, ToolCall
 from greenroom.actors import Capacity, ModelUnavailable
 from greenroom.actors.ports import capacity as capacities
 from greenroom.actors.rules.turns import MAX_CRASHES
-from greenroom.actors.session import requesting
+from greenroom.actors.session import admission, requesting
 from greenroom.actors.session.local import LocalSessions
 from greenroom.actors.values.fair_queue import FairQueue, Place
 from greenroom.plugins.models import OpenAI
@@ -68,6 +68,16 @@ async def test_turns_that_wait_for_a_slot_sleep_say_so_and_all_run(host):
     gate.open()
     assert await statuses(turns) == {"completed"}
     assert not any(each.after_crash for each in await stored(runtime, "turn.resumed", "29"))
+
+
+async def test_turns_far_back_in_a_queue_sleep_although_more_may_be_awake(host, monkeypatch):
+    monkeypatch.setattr(admission, "_LONG_QUEUE", 4)
+    gate = Gate()
+    runtime = await host.start(Agent(model=limited(Script(gate))))
+    turns = await send_to_new(runtime, *map(str, range(30)))
+    await eventually(lambda: runtime.awake == 1 + 4)
+    gate.open()
+    assert await statuses(turns) == {"completed"}
 
 
 async def test_a_crash_is_not_held_against_a_turn_that_only_waited(host, monkeypatch):
