@@ -134,8 +134,7 @@ class Elicitations:
                 )
                 done = await context.ask(prompt, {"type": "boolean"}, self._timeout)
                 return types.ElicitResult(action="accept" if done else "decline")
-            prompt = f"{opening}\nTo decline, answer null."
-            answer = await context.ask(prompt, _form(params.requested_schema), self._timeout)
+            answer = await context.ask(opening, _form(params.requested_schema), self._timeout)
             return types.ElicitResult(
                 action="decline" if answer is None else "accept", content=answer
             )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from greenroom import Approval, InvalidArgument, LimitExceeded, Question, Session
 
-from ..ui import answers, display, keyboard, terminal
+from ..ui import answers, display, forms, keyboard, terminal
 from ..ui.display import Change
 from ..ui.keyboard import Keyboard
 from ..ui.transcript import Transcript
@@ -37,6 +37,9 @@ class Asking:
 
     async def ask(self, request: Approval | Question) -> bool:
         """Ask until an answer fits. Returns False if the input ends first."""
+        is_typed = self._keys.interactive  # a pipe gives each answer as one line
+        if is_typed and isinstance(request, Question) and forms.has_fields(request.schema):
+            return await self._form(request)
         self._shown = await self._change(request)
         self._show(request, self._shown)
         while True:
@@ -46,6 +49,19 @@ class Asking:
                 return await self._question(request)
             except (InvalidArgument, LimitExceeded) as refusal:
                 self._transcript.notice(terminal.one_line(str(refusal)), "red")
+
+    async def _form(self, question: Question) -> bool:
+        say = self._transcript.notice
+        say(self._asker + display.question(question, with_hint=False), "yellow")
+        form = forms.Form(question.schema, self._keys, say)
+        while True:
+            try:
+                await self._session.answer(question.id, await form.fill())
+                return True
+            except EOFError:
+                return False
+            except (InvalidArgument, LimitExceeded) as refusal:
+                say(terminal.one_line(str(refusal)), "red")
 
     async def _question(self, question: Question) -> bool:
         while (line := await self._keys.answer("Answer: ")) is not None:

@@ -170,7 +170,7 @@ def id_of(asked: Approval | Question) -> str:
 
 def request(asked: Approval | Question) -> str:
     """Format an approval or a question. Nothing is truncated, so the user sees all of it."""
-    return _approval(asked) if isinstance(asked, Approval) else _question(asked)
+    return _approval(asked) if isinstance(asked, Approval) else question(asked)
 
 
 def styled_request(
@@ -191,11 +191,12 @@ def styled_request(
     ]
 
 
-def _question(question: Question) -> str:
-    prompt = question.prompt.replace("\n", "\n| ")
-    lines = [f"? {prompt}", f"  Answer with {one_line(answers.hint(question.schema))}"]
-    if question.expires_at:
-        lines.append(f"  It expires at {when(question.expires_at)}.")
+def question(asked: Question, *, with_hint: bool = True) -> str:
+    lines = ["? " + asked.prompt.replace("\n", "\n| ")]
+    if with_hint:
+        lines.append(f"  Answer with {one_line(answers.hint(asked.schema))}")
+    if asked.expires_at:
+        lines.append(f"  It expires at {when(asked.expires_at)}.")
     return "\n".join(lines)
 
 

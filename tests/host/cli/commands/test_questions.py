@@ -88,3 +88,13 @@ def test_run_asks_at_a_terminal(start):
     run.expect("must be yes or no")
     run.say("yes")
     assert run.finish() == 0 and "True" in run.text
+
+
+@pytest.mark.slow
+def test_a_terminal_asks_for_an_object_field_by_field(start):
+    chat = start("chat", "--app", "flows:asks", terminal=True)
+    for line in ("address", "Elm Road", "one", "1"):
+        chat.say(line)
+    chat.expect("number=1")
+    assert "street (text): Elm Road" in chat.text and "must be a number" in chat.text
+    assert "JSON" not in chat.text
