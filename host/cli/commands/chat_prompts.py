@@ -3,19 +3,21 @@
 import shlex
 from typing import Literal
 
-from greenroom import Message, Runtime
-from greenroom.plugins.mcp import Mcp, Prompt
+from greenroom import Message
+from greenroom.plugins.mcp import Prompt
 
 from ..exits import CommandError
+from ..hosting import hosts
+from ..hosting.prompts import FillPrompt, ListPrompts
 from ..ui.terminal import one_line, out, table
 from .chat_loop import Chat
 
 
 async def prompt(chat: Chat, line: str) -> None:
     """List the MCP servers' prompts, or send one."""
-    if not isinstance(chat.host, Runtime):
-        raise CommandError("/prompt needs this process to run the MCP servers, and another does")
-    offered = [(each, plugin) for plugin in Mcp.of(chat.host) for each in await plugin.prompts()]
+    if chat.settings.url:
+        raise CommandError("/prompt does not work with --url; chat on the server's --store")
+    offered = await hosts.inquire(chat.host, ListPrompts())
     try:
         words = shlex.split(line)
     except ValueError as error:
@@ -23,14 +25,14 @@ async def prompt(chat: Chat, line: str) -> None:
     if not offered:
         return out("No MCP server that is connected has a prompt.")
     if not words:
-        return table((_usage(each), one_line(each.description)) for each, _ in offered)
-    fits = [(p, plugin) for p, plugin in offered if words[0] in (p.name, f"{p.server}:{p.name}")]
+        return table((_usage(each), one_line(each.description)) for each in offered)
+    fits = [each for each in offered if words[0] in (each.name, f"{each.server}:{each.name}")]
     if len(fits) != 1:
         how_many = "several servers have the" if fits else "there is no"
         raise CommandError(f"{how_many} prompt {words[0]!r}; /prompt lists their full names")
-    [(chosen, plugin)] = fits
-    messages = await plugin.get_prompt(chosen.server, chosen.name, _arguments(chosen, words[1:]))
-    return await _send(chat, messages)
+    [chosen] = fits
+    filling = FillPrompt(chosen.server, chosen.name, _arguments(chosen, words[1:]))
+    return await _send(chat, await hosts.inquire(chat.host, filling))
 
 
 def _usage(prompt: Prompt) -> str:

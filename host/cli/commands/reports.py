@@ -17,6 +17,10 @@ from ..hosting.hosts import Host
 from ..ui import display, terminal
 
 _EXIT_CODES = {"completed": OK, "failed": FAILED, "cancelled": INTERRUPTED}
+_CUT_OFF = (
+    "It cannot be answered later: the call of {} ends with this command, and its outcome is "
+    "unknown. Such a question needs an answer at the prompt, or `greenroom serve` to keep it open."
+)
 
 
 async def report(
@@ -63,8 +67,13 @@ async def report_unfinished(host: Host, settings: Settings, session: Session) ->
         for verb in ("approve", "deny"):
             advise(f"{verb} it", f"approvals {verb} {approval.call_id}")
     for question in await session.questions():
-        terminal.note(display.request(question), "yellow")
-        advise("answer it", f"questions answer {question.id} ANSWER")
+        tool = await hosts.tool_cut_off(host, question)
+        terminal.note(display.question(question, with_hint=not tool), "yellow")
+        if tool:
+            terminal.note(_CUT_OFF.format(tool), "plain")
+            advise("go on without an answer", f"chat --session {info.hash}")
+        else:
+            advise("answer it", f"questions answer {question.id} ANSWER")
     for wait in now.waiting_for:
         if wait.kind == "signal":
             advise("send it", f"signal {info.hash} {shlex.quote(wait.name)} VALUE")

@@ -16,6 +16,8 @@ from ..config import flags
 from ..config.settings import Settings
 from ..exits import CommandError
 from ..hosting import hosts
+from ..hosting.channel import GetLiveWaits
+from ..hosting.guest import ask_holder
 from ..ui import display, terminal
 from ..ui.transcript import Transcript
 
@@ -127,6 +129,9 @@ async def status(settings: Settings, prefix: str) -> None:
 
 async def _status(settings: Settings, session: Session, app_loaded: bool = False) -> Status:
     now = await session.status()
+    if now.turn_id and not settings.url:
+        live = await ask_holder(settings, GetLiveWaits(session.id))
+        now = replace(now, waiting_for=live or now.waiting_for)
     if not (app_loaded or settings.url) and "no agent named" in (now.problem or ""):
         return replace(now, problem=None)  # this command just has not loaded the agent
     return now

@@ -21,13 +21,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from greenroom import Event, Runtime
+from greenroom import Event, Runtime, Wait
 from greenroom.client import TABLE, Call, wire
 from greenroom.client.calls import R, Request, Route
 
 from ..config.settings import Settings
 from .loading import GetTools
 from .profile import Profile
+from .prompts import FillPrompt, ListPrompts
 from .replaying import GetProblem
 
 GREETING, REQUEST, VALUE, FAILURE, END = range(5)
@@ -57,7 +58,22 @@ class HasDormantWork(Call[bool], frozen=True):
         return bool(has_work and ports.agents.find(row.agent) and not is_attended)
 
 
-_REQUESTS: list[type[Request]] = [*TABLE, GetProblem, GetTools, HasDormantWork]
+class GetLiveWaits(Call[tuple[Wait, ...]], frozen=True):
+    """What a session waits for, if it is awake. A wait for a model's reply is only in memory."""
+
+    route = Route("GET", "", 200, tuple[Wait, ...], repeatable=True)
+    session_id: str
+
+    async def run(self, runtime: Runtime) -> tuple[Wait, ...]:
+        if not runtime._local.actors.get(self.session_id):  # to wake it could start a turn
+            return ()
+        return (await (await runtime.sessions.get(self.session_id)).status()).waiting_for
+
+
+_REQUESTS: list[type[Request]] = [
+    *TABLE,
+    *(GetProblem, GetTools, GetLiveWaits, HasDormantWork, ListPrompts, FillPrompt),
+]
 _KINDS = {kind.__name__: kind for kind in _REQUESTS}
 
 

@@ -13,7 +13,7 @@ from typing import cast
 
 import msgspec
 
-from greenroom import Runtime, RuntimeStopped, StoreLocked
+from greenroom import GreenroomError, Runtime, RuntimeStopped, StoreLocked
 from greenroom.client import Batches, Call, Remote, ReplyLost, Stream, wire
 from greenroom.client.calls import R, Request
 from greenroom.client.session_calls import DECLARED
@@ -66,6 +66,19 @@ async def visiting(settings: Settings, runtime: Runtime, compare: Compare) -> As
         yield guest
     finally:
         await guest.stop()
+
+
+async def ask_holder(settings: Settings, call: Call[R]) -> R | None:
+    """For a command that only reads: None if no holder answers soon. It never takes the store."""
+    path = channel.socket_path(settings)
+    with suppress(OSError, GreenroomError), channel.address(path) as address:
+        async with asyncio.timeout(_QUIET_SECONDS):
+            with closing(Channel(*await asyncio.open_unix_connection(address))) as holder:
+                if holder.is_trusted(path):
+                    await holder.receive()  # its settings, which no read depends on
+                    async with aclosing(_replies(holder, call, None)) as replies:
+                        return cast(R, await anext(replies))
+    return None
 
 
 class _Link:

@@ -6,12 +6,13 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
 import msgspec
 
-from greenroom import GreenroomError, Plugin, Runtime, RuntimeStopped
+from greenroom import GreenroomError, Plugin, Question, Runtime, RuntimeStopped, SessionNotFound
 from greenroom.bus import Log
 from greenroom.client import Call, Stream, wire
 
@@ -23,8 +24,12 @@ from .channel import Channel
 
 log = Log("greenroom.cli")
 
+CutOff = Callable[[Question], Awaitable[str | None]]
+"""Names the tool that asks a question, if leaving now would end its call for good."""
+
 _GRACE_SECONDS = 2.0
 _POLL_SECONDS = 0.01
+_PERSON_POLL_SECONDS = 0.2
 
 
 class Holder(Plugin):
@@ -41,6 +46,8 @@ class Holder(Plugin):
         self._runtime: Runtime
         self._server: asyncio.Server | None = None
         self._visits: set[asyncio.Task[None]] = set()
+        self._followed: list[str] = []
+        """The session of each stream that a guest is reading."""
         self._has_had_guests = False
 
     async def start(self, runtime: Runtime) -> None:
@@ -52,23 +59,40 @@ class Holder(Plugin):
         except OSError as error:  # some disks hold no sockets
             log.info("other commands cannot share this store", problem=error.strerror)
 
-    async def linger(self) -> None:
+    async def linger(self, cut_off: CutOff) -> None:
         """Go on serving until no tool runs, or until Ctrl-C. Then let no further tool start.
 
-        The next holder can repeat a model request, but not a tool that was cut off.
+        The next holder can repeat a model request, but not a tool that was cut off. A tool that
+        asks a question counts while a guest is there to answer it.
         """
         if not (self._has_had_guests and self._runtime.ready):
             return
         busy, pressed = self._runtime._local.busy, asyncio.Event()
         deadline, has_said = time.monotonic() + _GRACE_SECONDS, False
         with on_signal(signal.SIGINT, pressed.set):
-            while any(busy(is_late := time.monotonic() > deadline)) and not pressed.is_set():
+            while not pressed.is_set():
+                is_late = time.monotonic() > deadline
+                if not (
+                    any(busy(is_late))
+                    or await self._is_asking_a_guest(cut_off)
+                    or any(busy(is_late))  # it may have been answered just now
+                ):
+                    break
                 if is_late and not has_said:
                     has_said = True
                     with suppress(OSError):
                         terminal.note("(waiting for another command's tool; Ctrl-C cuts it off)")
                 await asyncio.sleep(_POLL_SECONDS)
         self._runtime._ports.settings.working = False
+
+    async def _is_asking_a_guest(self, cut_off: CutOff) -> bool:
+        for session_id in filter(None, {*self._followed}):
+            with suppress(SessionNotFound):
+                for question in await (await self._runtime.sessions.get(session_id)).questions():
+                    if await cut_off(question):
+                        await asyncio.sleep(_PERSON_POLL_SECONDS)
+                        return True
+        return False
 
     async def stop(self) -> None:
         if self._server:
@@ -112,10 +136,14 @@ class Holder(Plugin):
             value = await channel.run(request, key, self._runtime)
             return await guest.send(channel.VALUE, channel.write_value(value))
         assert isinstance(request, Stream)
-        async with aclosing(request.run(self._runtime)) as batches:
-            async for batch in batches:
-                for item in batch:
-                    await guest.send(channel.VALUE, channel.write_value(item))
+        self._followed.append(session_id := getattr(request, "session_id", ""))
+        try:
+            async with aclosing(request.run(self._runtime)) as batches:
+                async for batch in batches:
+                    for item in batch:
+                        await guest.send(channel.VALUE, channel.write_value(item))
+        finally:
+            self._followed.remove(session_id)
         if not self._runtime.ready:  # the stop may have cut the stream short
             raise RuntimeStopped("the process that holds the store is stopping")
         return await guest.send(channel.END)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 import greenroom
-from greenroom import Approval, Plugin, Question, Runtime, Session, StoreLocked, Tenant
+from greenroom import Approval, Plugin, Question, Runtime, Session, StoreLocked, Tenant, Tool
 from greenroom.actors import Sessions
 from greenroom.bus import Bus
 from greenroom.bus.tenancy import tenant_of
@@ -27,6 +27,7 @@ from .channel import HasDormantWork
 from .guest import Guest, visiting
 from .holder import Holder
 from .replaying import GetProblem
+from .standstill import Standstill
 
 _NEVER_IDLE = 10 * 365 * 86400.0  # a passivated session would miss its timers
 
@@ -112,7 +113,7 @@ async def _lingering(opening: Opening, holder: Holder) -> AsyncIterator[Host]:
             yield host
         finally:
             if not cast(asyncio.Task[Any], asyncio.current_task()).cancelling():  # by a signal
-                await holder.linger()
+                await holder.linger(partial(tool_cut_off, host))
 
 
 @asynccontextmanager
@@ -166,10 +167,26 @@ async def preview_for(
     runtime = loaded(host)
     if not (runtime and isinstance(request, Approval) and request.name in previews.TOOLS):
         return None
-    info = await (await host.sessions.get(request.session_id)).info()
+    tool = await _tool(host, runtime, request.session_id, request.name)
+    is_ours = tool in runtime.plugins["files"] and not tenant_of(request.session_id)
+    return partial(previews.change, settings) if is_ours else None
+
+
+async def tool_cut_off(host: Host, question: Question) -> str | None:
+    """The tool that asks, if its call ends with this command and will not be made again."""
+    runtime = loaded(host)
+    if not (runtime and runtime.ready):  # it runs in another process
+        return None
+    if (name := await Standstill(host.sessions).running_asker(question)) is None:
+        return None
+    tool = await _tool(host, runtime, question.session_id, name)
+    return None if tool and tool.idempotent else name
+
+
+async def _tool(host: Host, runtime: Runtime, session_id: str, name: str) -> Tool | None:
+    info = await (await host.sessions.get(session_id)).info()
     agent = runtime._ports.agents.find(info.agent)
-    tool = agent.tools().get(request.name) if agent and not tenant_of(info.id) else None
-    return partial(previews.change, settings) if tool in runtime.plugins["files"] else None
+    return agent.tools().get(name) if agent else None
 
 
 @asynccontextmanager

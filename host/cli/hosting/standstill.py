@@ -22,8 +22,8 @@ class _Work:
         self.children: dict[str, str] = {}
         self.runs: set[str] = set()
         self.blocked: set[str] = set()
-        self.plain: set[str] = set()
-        """The started calls that are not runs, so are never suspended."""
+        self.plain: dict[str, str] = {}
+        """The tool of each started call that is not a run, so is never suspended."""
         self.askers: dict[str, str] = {}
         """Which of those asks each open question."""
 
@@ -38,7 +38,7 @@ class _Work:
             case ev.ToolStarted() if data.child:
                 self.children[data.call_id] = data.child
             case ev.ToolStarted() if not data.durable:
-                self.plain.add(data.call_id)
+                self.plain[data.call_id] = data.name
             case Question() if data.step and data.step.run in self.plain:
                 self.askers[data.id] = data.step.run
             case ev.QuestionResolved():
@@ -82,6 +82,14 @@ class Standstill:
             return None
         below = await self._position_below(work, "")
         return None if below is None or work.is_passing_a_signal(status) else work.seq + below
+
+    async def running_asker(self, question: Question) -> str | None:
+        """The tool that asks, if it stays in memory meanwhile. A durable one does not."""
+        session = await self._sessions.get(question.session_id)
+        if (turn_id := (await session.status()).turn_id) is None:
+            return None
+        work = await self._read(session, turn_id)
+        return work.plain[work.askers[question.id]] if question.id in work.askers else None
 
     async def _position_below(self, work: _Work, name: str) -> int | None:
         if name in work.blocked or name in work.askers.values():

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from greenroom import Runtime, blocking
+from tests.host.cli.driving import CTRL_D, advised
 from tests.plugins.mcp.authorizing import authority, browser
 from tests.plugins.mcp.hosting import replying, scripted
 
@@ -38,13 +39,17 @@ async def test_a_person_sees_that_a_server_needs_a_login_and_logs_in(cli, server
         assert "there are: safe, other" in (await run("login", "save", code=1)).err
 
 
-def test_a_prompt_is_listed_and_sent_in_a_chat(cli, servers, offline):
+@pytest.mark.parametrize("as_guest", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_prompt_is_listed_and_sent_in_a_chat(cli, start, servers, offline, as_guest):
     said = [("user", "Be kind."), ("assistant", "I will."), ("user", "Review this.")]
     review = {"name": "review", "arguments": [{"name": "code", "required": True}]}
     messages = [{"role": role, "content": {"type": "text", "text": text}} for role, text in said]
     servers(
         s=replying({"prompts/list": {"prompts": [review]}, "prompts/get": {"messages": messages}})
     )
+    if as_guest:
+        (holder := start("chat")).type("/help\n")
+        holder.expect("Alt-Enter")
 
     lines = "/prompt\n/prompt revue\n/prompt review\n/prompt s:review code='x = 1'\n"
     ended = cli("chat", "--id", "one", stdin=lines, code=1)
@@ -59,6 +64,7 @@ def test_a_prompt_is_listed_and_sent_in_a_chat(cli, servers, offline):
 ASKING_SERVER = """
 from typing import Annotated
 from mcp.server.mcpserver import Elicit, MCPServer, Resolve
+from mcp.types import ToolAnnotations
 from pydantic import BaseModel
 
 class Count(BaseModel):
@@ -71,12 +77,49 @@ def order(count: Annotated[Count, Resolve(how_many)]) -> str:
     return f"ordered {count.n}"
 
 (server := MCPServer("shop")).add_tool(order)
+server.add_tool(order, "quote", annotations=ToolAnnotations(read_only_hint=True))
 server.run()
 """
 
 
-@pytest.mark.slow
-def test_a_chat_answers_a_servers_question_and_run_does_not_hang_on_it(cli, servers, offline):
+@pytest.fixture
+def asking(servers, offline, monkeypatch):
     servers(s={"command": sys.executable, "args": ["-c", ASKING_SERVER]})
-    assert "ordered 2" in cli("chat", "--allow", "mcp", stdin='!s__order {}\n{"n": 2}\n').out
-    assert "How many?" in cli("run", "--allow", "mcp", "!s__order {}", code=3).err
+    monkeypatch.setenv("GREENROOM_ALLOW", "mcp")
+
+
+def answering(left):
+    return ['{"n": 3}' if word == "ANSWER" else word for word in advised(left, "answer")]
+
+
+@pytest.mark.slow
+def test_a_pipe_answers_a_servers_form_on_one_line(cli, asking):
+    assert "ordered 2" in cli("chat", stdin='!s__order {}\n{"n": 2}\n').out
+
+
+@pytest.mark.slow
+def test_run_advises_an_answer_only_if_the_call_will_be_made_again(cli, asking):
+    left = cli("run", "!s__order {}", code=3)
+    assert "How many?" in left.err and "the call of s__order ends with this command" in left.err
+    assert "questions answer" not in left.err
+    again = left.err.partition("To go on without an answer: greenroom ")[2].split()
+    assert "s__order unknown" in cli(*again).out
+
+    assert "ordered 3" in cli(*answering(cli("run", "!s__quote {}", code=3))).out
+
+
+@pytest.mark.slow
+def test_a_holder_keeps_a_question_open_and_stays_for_a_guest_who_is_answering(cli, start, asking):
+    holder = start("chat", terminal=True)
+    holder.expect("Ctrl-D leaves")
+    assert "ordered 3" in cli(*answering(cli("run", "!s__order {}", code=3))).out
+    cli("run", "!s__order {}", code=3)  # nobody stays for this one
+
+    guest = start("chat", terminal=True)
+    for line in ("!s__order {}", "y"):
+        guest.say(line)
+    holder.at_prompt(CTRL_D)
+    holder.expect("waiting for another command's tool")
+    guest.say("4")
+    guest.expect("ordered 4")
+    assert holder.finish() == 0

@@ -37,12 +37,14 @@ def test_a_fallback_is_shared_only_with_the_same_one(start, cli, refused, server
 
 
 @pytest.mark.slow
-def test_chat_says_since_when_a_model_is_silent_and_its_last_error(start, server):
+def test_chat_says_since_when_a_model_is_silent_and_its_last_error(start, cli, server):
     retried = Fail(503, "overloaded", {"Retry-After": "2"})
     server.script([silent := Hold(), "```\none\n", stalled := Hold(), "# two\n```"], retried)
-    chat = start("chat", terminal=True)
+    chat = start("chat", "--id", "one", terminal=True)
     chat.say("hi")
     chat.expect("waiting for a reply from the model openai:scripted, since 20")
+    for command in ("status", "show"):
+        assert "a reply from the model openai:scripted" in cli("sessions", command, "one").out
     silent.release()
     chat.expect("one")
     chat.expect("waiting for a reply")
