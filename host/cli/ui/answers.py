@@ -60,8 +60,10 @@ def choices(shape: Schema) -> dict[str, Any]:
         values, titles = [each["const"] for each in options], [o.get("title") for o in options]
     else:
         values, titles = shape.get("enum", []), shape.get("enumNames", [])
-    if all(isinstance(title, str) for title in titles) and len(set(titles)) == len(values):
-        return dict(zip(titles, values, strict=False))
+    if isinstance(titles, list):  # `enumNames` is no keyword, so nothing has checked it
+        titled = {t: value for t, value in zip(titles, values, strict=False) if isinstance(t, str)}
+        if len(titled) == len(values):
+            return titled
     are_texts = all(isinstance(value, str) for value in values)
     return {value if are_texts else as_json(value): value for value in values}
 

@@ -75,7 +75,7 @@ class Form:
             typed = await self._line(asked, self._typed.pop(label, ""))
             try:
                 if typed.strip():
-                    value = self._checked(schema, self._value(shape, typed))
+                    value = self._checked(schema, self._value(schema, typed))
                     self._typed[label] = typed
                     return value
                 if optional:
@@ -99,7 +99,10 @@ class Form:
             parts.append("optional" if default is None else f"Enter for {as_json(default)}")
         return one_line("; ".join(parts))
 
-    def _value(self, shape: Schema, typed: str) -> Any:
+    def _value(self, schema: Schema, typed: str) -> Any:
+        if answers.takes_null(schema) and typed.strip() == "null":  # a blank may mean a default
+            return None
+        shape = answers.shape_of(schema, self._root)
         if (choices := self._item_choices(shape)) and not typed.lstrip().startswith("["):
             return [answers.chosen(choices, word) for word in re.split(r"\s*,\s*", typed)]
         return answers.answer(shape, typed)

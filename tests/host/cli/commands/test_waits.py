@@ -127,7 +127,7 @@ def test_a_served_workflow_is_driven_through_its_url(cli, refused, start, monkey
     monkeypatch.setenv("GREENROOM_URL", re.search(r"http://127.0.0.1:\d+", serve.text)[0])
     assert "asks no model" in refused("run", "--model", "offline", "asks int")
     [question] = cli("run", "--json", "asks int", code=3).json["questions"]
-    assert "does not fit" in refused("questions", "answer", question["id"], "true")
+    assert "does not fit" in refused("questions", "answer", question["id"], "1.5")
     assert cli("questions", "answer", question["id"], "3").out == "led 3\n"
 
     chat = start("chat", "--id", "a", terminal=True)

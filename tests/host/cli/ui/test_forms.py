@@ -46,6 +46,8 @@ def of(field, required=True):
         ({"type": "string", "oneOf": SEATS}, "one of: Window, Aisle", "Roof", "Aisle", "a"),
         ({"type": "array", "items": {"anyOf": SEATS}}, "any of", "w, x", "aisle, w", ["a", "w"]),
         ({"type": "array", "items": {"type": "integer"}}, "JSON", '["1"]', "[1]", [1]),
+        ({"enum": ["s"], "enumNames": None}, "one of: s", "x", "s", "s"),
+        ({"type": ["integer", "null"], "default": 5}, "a whole number", "x", "null", None),
         (True, "JSON", "{", "{}", {}),
     ],
 )
