@@ -1,70 +1,8 @@
-// The calls of the HTTP API. Paths are relative, so the console works under any prefix.
+// The calls of the HTTP API that concern sessions. `operations.js` has the rest.
 
-import { report } from "./connection.js";
-import { parse, stringify, withTyped } from "./json.js";
-import { forgetToken, token } from "./token.js";
+import { call, get, post, segment } from "./http.js";
+import { withTyped } from "./json.js";
 
-const PATIENCE_MS = 30_000;
-const GATEWAY_STATUSES = [502, 504];
-
-/**
- * `status` is 0 if the server gave no answer. `permanent` means that a retry cannot help.
- * `kind` is the name of the server's error, such as `KeyConflict`.
- */
-export class ApiError extends Error {
-  constructor(status, message, kind) {
-    super(message);
-    this.kind = kind;
-    this.status = status;
-    this.permanent = status >= 400 && status < 500 && status !== 429;
-  }
-}
-
-/** A successful response. A refused token is asked for again, and the request repeated. */
-export async function request(method, path, { query, body, headers, signal } = {}) {
-  const url = new URL(path, document.baseURI);
-  for (const [name, values] of Object.entries(query ?? {})) {
-    for (const value of [values ?? []].flat()) url.searchParams.append(name, value);
-  }
-  for (;;) {
-    const bearer = await token();
-    const response = await fetch(url, {
-      method,
-      headers: {
-        Authorization: `Bearer ${bearer}`,
-        ...(body && { "Content-Type": "application/json" }),
-        ...headers,
-      },
-      body: typeof body === "string" ? body : body && stringify(body),
-      cache: "no-store",
-      signal: signal ?? AbortSignal.timeout(PATIENCE_MS),
-    }).catch(() => null);
-    const reached = response !== null && !GATEWAY_STATUSES.includes(response.status);
-    if (!signal?.aborted) report("requests", reached);
-    if (!reached) throw new ApiError(0, "the server is not answering");
-    if (response.ok) return response;
-    const failure = await response.json().catch(() => null);
-    if (response.status !== 401) {
-      throw new ApiError(
-        response.status,
-        failure?.message ?? `the server answered ${response.status}`,
-        failure?.error,
-      );
-    }
-    forgetToken(bearer);
-  }
-}
-
-async function call(method, path, options) {
-  const response = await request(method, path, options);
-  return response.status === 204 ? null : parse(await response.text());
-}
-
-const get = (path, query) => call("GET", path, { query });
-const post = (path, body, headers) => call("POST", path, { body, headers });
-
-// A browser would resolve the ids "." and "..", so the API takes them with a leading tilde.
-const segment = (id) => (/^~*\.\.?$/.test(id) ? "~" : "") + encodeURIComponent(id);
 const at = (id) => `v1/sessions/${segment(id)}`;
 
 export const eventsPath = (id) => `${at(id)}/events`;
@@ -86,6 +24,7 @@ export const renameSession = (id, title) => call("PUT", `${at(id)}/title`, { bod
 export const deleteSession = (id) => call("DELETE", at(id));
 export const command = (id, verb) => post(`${at(id)}/${verb}`);
 export const cancelTurn = (id, turn) => post(`${at(id)}/turns/${segment(turn)}/cancel`);
+export const cancelTimer = (id, turn) => call("DELETE", `${at(id)}/timers/${segment(turn)}`);
 export const send = (id, input, key) => post(`${at(id)}/turns`, input, { "Idempotency-Key": key });
 export const schedule = (id, details) => post(`${at(id)}/schedules`, details);
 
@@ -116,9 +55,4 @@ export async function searchSessions(text, limit) {
   ]);
   const others = sessions.filter((info) => info.id !== named?.id);
   return { sessions: named ? [named, ...others].slice(0, limit) : others };
-}
-
-export async function tree(sessions) {
-  const [root, awake] = await Promise.all([get("v1/tree", { sessions }), get("v1/awake")]);
-  return { root, awake };
 }

@@ -1,12 +1,7 @@
 // The calls of the HTTP API that concern many sessions, a tenant or a subscription.
 
-import { request } from "./api.js";
-import { parse } from "./json.js";
+import { call, get, post, segment } from "./http.js";
 
-const get = async (path, query) => parse(await (await request("GET", path, { query })).text());
-
-// A browser would resolve the names "." and "..", so the API takes them with a leading tilde.
-const segment = (name) => (/^~*\.\.?$/.test(name) ? "~" : "") + encodeURIComponent(name);
 const tenant = (name) => `v1/tenants/${segment(name)}`;
 const subscription = (name) => `v1/subscriptions/${segment(name)}`;
 
@@ -19,8 +14,11 @@ export const isOperator = async () => (await ifAllowed(get("v1/awake"))) !== nul
 export const problems = (limit) => get("v1/problems", { limit });
 
 export const timers = (limit) => get("v1/timers", { limit });
-export const cancelTimer = (id, turn) =>
-  request("DELETE", `v1/sessions/${segment(id)}/timers/${segment(turn)}`);
+
+export async function tree(sessions) {
+  const [root, awake] = await Promise.all([get("v1/tree", { sessions }), get("v1/awake")]);
+  return { root, awake };
+}
 
 export const tenants = () => get("v1/tenants");
 export const quota = (name) => get(`${tenant(name)}/quota`);
@@ -28,11 +26,11 @@ export const usageByDay = (name, since) =>
   get(`${tenant(name)}/usage/days`, { since: since && `${since}T00:00:00Z` });
 
 /** `json` is text, so that a limit is stored digit for digit. */
-export const setQuota = (name, json) => request("PUT", `${tenant(name)}/quota`, { body: json });
+export const setQuota = (name, json) => call("PUT", `${tenant(name)}/quota`, { body: json });
 
 export const subscriptions = () => get("v1/subscriptions");
 export const parked = (name, limit) => get(`${subscription(name)}/parked`, { limit });
 
 /** `verb` is "retry" or "discard". Without a session, it is for all the parked events. */
 export const settleParked = (name, verb, session_id) =>
-  request("POST", `${subscription(name)}/${verb}`, { body: { session_id } });
+  post(`${subscription(name)}/${verb}`, { session_id });

@@ -3,8 +3,8 @@
 // A browser allows six connections to a host, shared by all its tabs. So a hidden tab closes its
 // streams, and resumes them from the last id when it is shown.
 
-import { ApiError, request } from "./api.js";
 import { forget, report } from "./connection.js";
+import { ApiError, request } from "./http.js";
 import { parse } from "./json.js";
 import { eventParser } from "./sse.js";
 

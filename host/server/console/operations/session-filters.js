@@ -1,7 +1,7 @@
 // The controls that narrow the list of sessions.
 
 import { agentNames } from "../client/api.js";
-import { h } from "../ui/dom.js";
+import { afterTyping, h } from "../ui/dom.js";
 
 const STATES = {
   "": "Any state",
@@ -12,7 +12,6 @@ const STATES = {
   idle: "Idle",
   closed: "Closed",
 };
-const TYPING_MS = 300;
 
 const option = ([value, label]) => h("option", { value }, label);
 
@@ -28,12 +27,8 @@ export class SessionFilters {
   element = h("div.list-filters", null, this.#state, this.#agent, this.#tenant);
 
   constructor(onChange) {
-    let typing;
     this.#state.onchange = this.#agent.onchange = onChange;
-    this.#tenant.oninput = () => {
-      clearTimeout(typing);
-      typing = setTimeout(onChange, TYPING_MS);
-    };
+    this.#tenant.oninput = afterTyping(onChange);
   }
 
   /** Fetch the agents' names, unless that has been done. */

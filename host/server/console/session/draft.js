@@ -4,6 +4,7 @@
 // edited. So of all its versions only one can run, and the server says if an earlier one did.
 
 import * as api from "../client/api.js";
+import { ApiError } from "../client/http.js";
 import { readFirst } from "../client/stream.js";
 import { doubt, keyInDoubt, randomKey, settle } from "../client/unconfirmed.js";
 import { encodeFiles } from "./attachments.js";
@@ -63,7 +64,7 @@ export class Draft {
     try {
       return await this.#deliver(this.#text, this.files, whenBusy);
     } catch (error) {
-      const mayHaveArrived = error instanceof api.ApiError && !error.permanent;
+      const mayHaveArrived = error instanceof ApiError && !error.permanent;
       this.notice = `${mayHaveArrived ? IN_DOUBT : "Not sent"}: ${error.message}`;
       return false;
     } finally {

@@ -6,6 +6,7 @@
 
 import { h, singleClick } from "../ui/dom.js";
 import {
+  beginning,
   cost,
   dueText,
   duration,
@@ -160,7 +161,7 @@ function call(entry, view) {
         ),
     ),
     progress && h("p.below", null, progress.slice(-300)),
-    state !== "ok" && entry.text && h("p.below.why", null, entry.text.slice(0, 300)),
+    state !== "ok" && entry.text && h("p.below.why", null, beginning(entry.text, 300)),
     entry.child && h("p.below", null, sessionLink(entry.child, "Open the sub-agent’s session")),
   );
 }
@@ -176,7 +177,7 @@ function question({ key, prompt, outcome = "open", value, by }) {
         "summary",
         null,
         h("span.name", null, "Question"),
-        h("span.gist", null, prompt.slice(0, 200)),
+        h("span.gist", null, beginning(prompt)),
         badge(...QUESTION_STATES[outcome]),
       ),
       h("section", null, h("div.text", null, prompt)),
@@ -204,7 +205,7 @@ const plain = (text) => h("div.text", null, text);
 function longText(key, text, view, render = plain) {
   if (text.length <= LONG_TEXT || view.expanded.has(key)) return text && render(text);
   return [
-    render(`${text.slice(0, LONG_TEXT)}…`),
+    render(beginning(text, LONG_TEXT)),
     h(
       "button.quiet",
       { onclick: () => view.toggle(view.expanded, key) },

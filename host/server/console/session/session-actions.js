@@ -5,7 +5,7 @@ import { refreshViews } from "../client/refresh.js";
 import { once } from "../client/unconfirmed.js";
 import { ask, attempt, checkbox, input, jsonBox } from "../ui/dialogs.js";
 import { h, patch } from "../ui/dom.js";
-import { nameOf } from "../ui/format.js";
+import { beginning, nameOf } from "../ui/format.js";
 import { openSession } from "../ui/routes.js";
 
 export async function createSession() {
@@ -93,6 +93,16 @@ export async function addSchedule(id) {
     submit: (details) => once([id, details], (key) => api.schedule(id, { ...details, key })),
   });
   refreshViews();
+}
+
+export function cancelTimer(info, { turn_id, text, cron }) {
+  return ask({
+    title: cron ? "Cancel this schedule?" : "Cancel this timer?",
+    body: h("p", null, `“${beginning(text)}” will not be sent to ${nameOf(info)}.`),
+    verb: "Do not send it",
+    danger: true,
+    submit: () => api.cancelTimer(info.id, turn_id),
+  });
 }
 
 export function remove(info) {

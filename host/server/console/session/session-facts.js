@@ -1,10 +1,9 @@
 // The panel beside a conversation: context, usage, todos, timers, sub-agents and the record.
 
-import * as api from "../client/api.js";
-import { attempt } from "../ui/dialogs.js";
 import { h, singleClick } from "../ui/dom.js";
-import { cost, dateAndTime, dueText, short, tokensOf, whole } from "../ui/format.js";
+import { beginning, cost, dateAndTime, dueText, short, tokensOf, whole } from "../ui/format.js";
 import { fields, isRunning, sessionLink, stateBadge } from "../ui/widgets.js";
+import { cancelTimer } from "./session-actions.js";
 
 const MOST_TIMERS = 20;
 const TODO_STATES = {
@@ -44,7 +43,7 @@ export function sessionFacts({ info, status, timers, children }) {
         h(
           "ul.timers",
           null,
-          timers.slice(0, MOST_TIMERS).map((each) => timer(info.id, each)),
+          timers.slice(0, MOST_TIMERS).map((each) => timer(info, each)),
         ),
       ),
     below.length > 0 &&
@@ -107,12 +106,13 @@ function todo({ content, status, active_form }) {
   );
 }
 
-function timer(id, { turn_id, at, text, cron, zone }) {
-  const onclick = singleClick(() => attempt("cancel the timer", api.cancelTurn(id, turn_id)));
+function timer(info, each) {
+  const { turn_id, at, text, cron, zone } = each;
+  const onclick = singleClick(() => cancelTimer(info, each));
   return h(
     "li",
     { key: turn_id },
-    h("div", null, text.slice(0, 100), h("p.faint", null, dueText(at, cron, zone))),
+    h("div", null, beginning(text, 100), h("p.faint", null, dueText(at, cron, zone))),
     h("button.quiet", { onclick }, "Cancel"),
   );
 }

@@ -1,7 +1,7 @@
 // A turn's model requests, calls, steps and waits as bars on one time axis.
 
 import { h } from "../ui/dom.js";
-import { cost, duration, short, tokensOf, when } from "../ui/format.js";
+import { beginning, cost, duration, short, tokensOf, when } from "../ui/format.js";
 import { badge, sessionLink, time } from "../ui/widgets.js";
 
 const STATUSES = {
@@ -19,7 +19,7 @@ export function turnView({ id, text, start, end, status = "running", usage, span
   function row({ key, kind, label, start, end, outcome = "ok", usage, child }) {
     const [left, right] = [Date.parse(start), end ? Date.parse(end) : to];
     const style = { marginLeft: percent(left - from), width: percent(right - left) };
-    const name = label.slice(0, 200);
+    const name = beginning(label);
     return h(
       "tr",
       { key, "data-kind": kind },
@@ -41,7 +41,7 @@ export function turnView({ id, text, start, end, status = "running", usage, span
     h(
       "header",
       null,
-      h("strong", null, text.slice(0, 200) || "Turn"),
+      h("strong", null, beginning(text) || "Turn"),
       time(start, when(start)),
       h("span", null, isWhole ? duration(from, to) : "Began earlier"),
       usage && h("span", null, spent(usage)),

@@ -34,7 +34,17 @@ export function patch(parent, ...children) {
 /** A click handler that passes over the rest of a double click, which was aimed at what is gone. */
 export const singleClick = (act) => (event) => void (event.detail < 2 && act(event));
 
+const TYPING_MS = 200;
 const PAINT_GAP = 40;
+
+/** An input handler that calls `act` once the typing pauses. */
+export function afterTyping(act) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(act, TYPING_MS);
+  };
+}
 
 /** Returns a throttled `paint`, which leaves time for input however often it is called. */
 export function batched(paint) {

@@ -73,7 +73,14 @@ export function dueText(at, cron, zone) {
   return cron ? `Repeats at ${cron} (${zone}), next at ${when(at)}` : `Scheduled for ${when(at)}`;
 }
 
-export function oneLine(data, most = 200) {
+/** The start of a long text. It ends in an ellipsis, and never in a part of a number. */
+export function beginning(text, most = 200) {
+  if (text.length <= most) return text;
+  const start = text.slice(0, most + 1).replace(/[\d.,]{1,40}$/, "");
+  return `${start.slice(0, most)}…`;
+}
+
+export function oneLine(data) {
   const isRecord =
     data && typeof data === "object" && !Array.isArray(data) && !JSON.isRawJSON?.(data);
   const text = isRecord
@@ -81,5 +88,5 @@ export function oneLine(data, most = 200) {
         .map(([key, value]) => `${key}: ${JSON.stringify(value)}`)
         .join(", ")
     : (JSON.stringify(data) ?? "");
-  return text && literal(text.length > most ? `${text.slice(0, most)}…` : text);
+  return text && literal(beginning(text));
 }

@@ -1,12 +1,12 @@
 // The address of each view. It lives in the fragment, so the server serves one page.
 
-export const sessionHref = (id) => `#/session?${new URLSearchParams({ id })}`;
-export const busHref = (topic) => `#/bus?${new URLSearchParams({ topic })}`;
-
-export function approvalsHref(filters) {
-  const given = Object.entries(filters).filter(([, value]) => value);
-  return `#/approvals?${new URLSearchParams(given)}`;
+/** The address of `view`, with those of `parameters` that are set. */
+export function href(view, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  return `#/${view}?${new URLSearchParams(given)}`;
 }
+
+export const sessionHref = (id) => href("session", { id });
 
 export function openSession(id) {
   location.hash = sessionHref(id);

@@ -5,7 +5,7 @@ import { coalesced, onRefresh } from "../client/refresh.js";
 import { Deck } from "../session/deck.js";
 import { h, patch } from "../ui/dom.js";
 import { counted, nameOf, whole } from "../ui/format.js";
-import { approvalsHref } from "../ui/routes.js";
+import { href } from "../ui/routes.js";
 import { empty, heading } from "../ui/widgets.js";
 
 const MOST = 50; // cards of each kind
@@ -49,7 +49,7 @@ export function showApprovals(root, { tenant = "", tool = "", age = "" }, signal
   const names = new Map(); // of sessions
   const deck = new Deck({ originOf: ({ session_id: id }) => names.get(id) ?? id, signal });
   const form = filterForm({ tenant, tool, age }, (chosen) => {
-    history.replaceState(null, "", approvalsHref(chosen));
+    history.replaceState(null, "", href("approvals", chosen));
     [filters, shown] = [chosen, []];
     deck.clear();
     recount();

@@ -5,7 +5,7 @@ import { follow } from "../client/stream.js";
 import { isAimedAt } from "../operations/steady.js";
 import { batched, h, patch } from "../ui/dom.js";
 import { clock, counted, literal, oneLine, whole } from "../ui/format.js";
-import { busHref } from "../ui/routes.js";
+import { href } from "../ui/routes.js";
 import { empty, heading, sessionLink } from "../ui/widgets.js";
 
 const KEPT = 200;
@@ -34,7 +34,7 @@ export function showBus(root, { topic = "**" }, signal) {
     [frames, seen, missed, counter, rate, connected] = [[], 0, 0, 0, 0, false];
     filter.value = pattern;
     problem.textContent = "";
-    history.replaceState(null, "", busHref(pattern));
+    history.replaceState(null, "", href("bus", { topic: pattern }));
     patch(
       presets,
       PRESETS.map((each) =>

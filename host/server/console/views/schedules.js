@@ -1,15 +1,14 @@
 // The schedules and timers of all sessions.
 
-import { cancelTimer, timers } from "../client/operations.js";
+import { timers } from "../client/operations.js";
 import { sessionCell, Sheet } from "../operations/sheet.js";
-import { ask } from "../ui/dialogs.js";
+import { cancelTimer } from "../session/session-actions.js";
 import { h } from "../ui/dom.js";
-import { dateAndTime } from "../ui/format.js";
+import { beginning, dateAndTime } from "../ui/format.js";
 import { badge, heading, time } from "../ui/widgets.js";
 
 const READ_MS = 5000;
 const MOST = 200;
-const LONGEST_TEXT = 200;
 
 export function showSchedules(root, _route, signal) {
   const read = () => timers(MOST);
@@ -29,23 +28,13 @@ export function showSchedules(root, _route, signal) {
         sessionCell({ session_id, title }),
         beginning(timer.text),
       ],
-      actions: (each) => [["Cancel", () => cancel(each)]],
+      actions: ({ session_id: id, title, timer }) => [
+        ["Cancel", () => cancelTimer({ id, title }, timer).then(sheet.refresh)],
+      ],
     });
-  }
-
-  function cancel({ session_id, title, timer }) {
-    return ask({
-      title: timer.cron ? "Cancel this schedule?" : "Cancel this timer?",
-      body: h("p", null, `“${beginning(timer.text)}” will not be sent to ${title || session_id}.`),
-      verb: "Do not send it",
-      danger: true,
-      submit: () => cancelTimer(session_id, timer.turn_id),
-    }).then(sheet.refresh);
   }
 
   const about =
     "Messages that wait for their time. An archived, closed or quarantined session's are paused.";
   root.append(heading("Schedules", about), sheet.element);
 }
-
-const beginning = (text) => (text.length > LONGEST_TEXT ? `${text.slice(0, LONGEST_TEXT)}…` : text);

@@ -5,13 +5,12 @@ import { coalesced, onRefresh } from "../client/refresh.js";
 import { SessionFilters } from "../operations/session-filters.js";
 import { isAimedAt, onAimChange, SteadyOrder, withheldNote } from "../operations/steady.js";
 import { createSession } from "../session/session-actions.js";
-import { h, patch } from "../ui/dom.js";
+import { afterTyping, h, patch } from "../ui/dom.js";
 import { ago, cost, counted, nameOf, tokensOf } from "../ui/format.js";
 import { sessionHref } from "../ui/routes.js";
 import { empty, failure, stateBadge, time } from "../ui/widgets.js";
 
 const PAGE = 50;
-const TYPING_MS = 150;
 
 export class SessionList {
   #search = h("input", {
@@ -40,11 +39,7 @@ export class SessionList {
     );
     const header = h("header", null, this.#search, create);
     root.append(header, this.#filters.element, this.#tabs, this.#rows, this.#pager);
-    let typing;
-    this.#search.oninput = () => {
-      clearTimeout(typing);
-      typing = setTimeout(() => this.#turnTo([]), TYPING_MS);
-    };
+    this.#search.oninput = afterTyping(() => this.#turnTo([]));
     header.onkeydown = this.#rows.onkeydown = (event) => this.#onKey(event);
     onAimChange(this.#rows, "li", () => this.#paint());
     onRefresh(this.#refresh);

@@ -5,6 +5,7 @@ import { figures, Sheet } from "../operations/sheet.js";
 import { ask, attempt } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { counted, oneLine, when, whole } from "../ui/format.js";
+import { href } from "../ui/routes.js";
 import { empty, heading, sessionLink, time } from "../ui/widgets.js";
 
 const READ_MS = 2000;
@@ -24,7 +25,7 @@ function showAll(root, signal) {
       items,
       keyOf: (each) => each.name,
       cells: (each) => [
-        h("a", { href: `#/subscriptions?${new URLSearchParams({ id: each.name })}` }, each.name),
+        h("a", { href: href("subscriptions", { id: each.name }) }, each.name),
         h("code", null, each.pattern),
         whole(each.lag),
         warning(each.held),

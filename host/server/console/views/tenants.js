@@ -6,6 +6,7 @@ import { figures, Sheet } from "../operations/sheet.js";
 import { costText, daysAgo, periodStart, plot, sum } from "../operations/spending.js";
 import { h } from "../ui/dom.js";
 import { whole } from "../ui/format.js";
+import { href } from "../ui/routes.js";
 import { empty, heading } from "../ui/widgets.js";
 
 const READ_MS = 10_000;
@@ -53,7 +54,7 @@ function showAll(root, signal) {
       items,
       keyOf: (each) => each.name,
       cells: ({ name, quota, spent }) => [
-        h("a", { href: `#/tenants?${new URLSearchParams({ id: name })}` }, name),
+        h("a", { href: href("tenants", { id: name }) }, name),
         standing(quota, spent),
         periodText(quota),
         against(costText(spent), quota, "cost"),
@@ -136,8 +137,8 @@ function showOne(root, name, signal) {
   }
 
   const links = [
-    h("a", { href: `#/?${new URLSearchParams({ tenant: name })}` }, "Its sessions"),
-    h("a", { href: `#/approvals?${new URLSearchParams({ tenant: name })}` }, "Its approvals"),
+    h("a", { href: href("", { tenant: name }) }, "Its sessions"),
+    h("a", { href: href("approvals", { tenant: name }) }, "Its approvals"),
     h("a", { href: "#/tenants" }, "All tenants"),
   ];
   root.append(heading(name, "A tenant's quota and spending.", links), sheet.element);

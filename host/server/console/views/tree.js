@@ -1,7 +1,7 @@
 // Supervision: what needs an operator, and the tree. Mailboxes change without any event.
 
-import * as api from "../client/api.js";
-import { ifAllowed, problems } from "../client/operations.js";
+import { command } from "../client/api.js";
+import { ifAllowed, problems, tree } from "../client/operations.js";
 import { figures, sessionCell, Sheet } from "../operations/sheet.js";
 import { failuresIn, total, treeTable } from "../operations/tree-table.js";
 import { attempt } from "../ui/dialogs.js";
@@ -20,33 +20,34 @@ const KINDS = {
 
 export function showTree(root, _route, signal) {
   const folded = new Set();
-  const read = () => Promise.all([problems(MOST_PROBLEMS), ifAllowed(api.tree(MOST_SESSIONS))]);
+  const read = () => Promise.all([problems(MOST_PROBLEMS), ifAllowed(tree(MOST_SESSIONS))]);
   const sheet = new Sheet({ what: "Supervision", read, draw, every: READ_MS, signal });
 
-  function draw([stuck, tree]) {
-    if (!tree) return [sessions(stuck), h("p.faint", null, "Only the operator sees the actors.")];
+  function draw([stuck, running]) {
+    if (!running)
+      return [sessions(stuck), h("p.faint", null, "Only the operator sees the actors.")];
     const states = new Map(stuck.map((each) => [each.session_id, KINDS[each.kind][0]]));
     const about = `With the ${MOST_SESSIONS} awake sessions that have the most restarts and mail`;
     return [
       figures({
-        "Sessions awake": whole(tree.awake),
-        Restarts: whole(total(tree.root, "restarts")),
-        "Messages in mailboxes": whole(total(tree.root, "mailbox")),
+        "Sessions awake": whole(running.awake),
+        Restarts: whole(total(running.root, "restarts")),
+        "Messages in mailboxes": whole(total(running.root, "mailbox")),
       }),
       sessions(stuck),
-      actors(failuresIn(tree.root)),
+      actors(failuresIn(running.root)),
       h(
         "section.actors",
         { "aria-label": "Tree" },
         h("header", null, h("h2", null, "Tree"), h("span.faint", null, about)),
-        treeTable(tree.root, { folded, stuck: states, repaint: () => sheet.paint() }),
+        treeTable(running.root, { folded, stuck: states, repaint: () => sheet.paint() }),
       ),
     ];
   }
 
   function sessions(items) {
     const release = (id) =>
-      attempt("unquarantine it", api.command(id, "unquarantine")).then(sheet.refresh);
+      attempt("unquarantine it", command(id, "unquarantine")).then(sheet.refresh);
     return sheet.table({
       title: "Sessions that cannot go on",
       more: items.length === MOST_PROBLEMS && `The latest ${MOST_PROBLEMS}`,
