@@ -3,12 +3,17 @@
 import { setQuota } from "../client/operations.js";
 import { ask, input } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { cost, literal, whole } from "../ui/format.js";
+import { literal, whole } from "../ui/format.js";
 import { badge } from "../ui/widgets.js";
 
 const PERIODS = { day: "today", month: "this month", ever: "in all" };
 const COUNT = { pattern: "0|[1-9][0-9]*", inputmode: "numeric", title: "A whole number" };
 const SUM = { pattern: "(0|[1-9][0-9]*)(\\.[0-9]+)?(e-?[0-9]+)?", title: "A sum such as 12.50" };
+const DOLLARS = new Intl.NumberFormat("en", {
+  style: "currency",
+  currency: "USD",
+  maximumFractionDigits: 20,
+});
 const LIMITS = {
   turns_at_once: ["Turns at once", COUNT],
   turns_per_minute: ["Turns a minute", COUNT],
@@ -18,12 +23,12 @@ const LIMITS = {
 
 export const periodText = ({ per = "month" }) => PERIODS[per];
 
-/** One limit. An integer too big for a number keeps its digits. */
+/** One limit, with all its digits. */
 export function limitText(quota, name) {
   const limit = quota[name];
   if (limit == null) return "No limit";
   if (typeof limit !== "number") return literal(limit);
-  return name === "cost" ? cost(quota) : whole(limit);
+  return name === "cost" ? DOLLARS.format(limit) : whole(limit);
 }
 
 /** Whether a tenant that has `spent` so much in its period may still ask a model. */

@@ -37,7 +37,7 @@ export class Deck {
 
   /**
    * `originOf(request)` names the session that asks, if that needs saying. A deck that `yieldsRoom`
-   * empties soon after its last card is spent, even if it is held.
+   * empties soon after its last card is spent, even if it is held. So does one that is full.
    */
   constructor({ originOf, yieldsRoom = false, signal }) {
     this.#originOf = originOf;
@@ -66,6 +66,11 @@ export class Deck {
       if (!this.#requests.has(key) && !slot.spentAt) this.#spend(slot, whyGone(slot.request));
     }
     this.#arrange();
+    this.showDetails();
+  }
+
+  /** Ask `originOf` again, and bring the ages up to date. */
+  showDetails() {
     for (const { request, card } of this.#slots.values())
       showDetails(card, request, this.#originOf(request));
   }
@@ -85,8 +90,10 @@ export class Deck {
   #arrange() {
     const now = performance.now();
     const slots = [...this.#slots.values()];
-    const isSpent = this.#yieldsRoom && slots.every((slot) => slot.spentAt);
+    const mustYield = this.#yieldsRoom || slots.length === MOST_HELD;
+    const isSpent = mustYield && slots.every((slot) => slot.spentAt);
     if (isSpent && slots.some((slot) => now - slot.spentAt < SPENT_MS) && this.#isInUse) return;
+    const keepPlace = this.#readersPlace();
     if (isSpent || !this.#isInUse) this.#letGo();
     const fresh = (key) => this.#slots.get(key) ?? this.#slot(key);
     const waiting = [...this.#requests.keys()];
@@ -97,9 +104,22 @@ export class Deck {
       this.element,
       [...this.#slots.values()].map(({ card }) => card),
     );
+    keepPlace();
     if (this.#isInUse) this.#hold();
     this.#stayInPlace();
     this.#guard.look();
+  }
+
+  /** Returns a function that scrolls the first waiting card in view back to where it is now. */
+  #readersPlace() {
+    const deck = this.element;
+    const depth = (card) => card.getBoundingClientRect().top - deck.getBoundingClientRect().top;
+    const isInView = (card) => depth(card) + card.offsetHeight > 0;
+    const card = deck.scrollTop > 0 && [...deck.querySelectorAll(".approval")].find(isInView);
+    const before = card && depth(card);
+    return () => {
+      if (card?.isConnected && depth(card) !== before) deck.scrollTop += depth(card) - before;
+    };
   }
 
   #slot(key) {

@@ -57,7 +57,7 @@ export class PressGuard {
       const wasScrolled = near(seen.place, place) && near(seen.left, left);
       if (!isStill && !wasScrolled) seen.pointer = this.#pointer;
       if (!isStill || !isShown) seen.since = now;
-      if (!isStill) Object.assign(seen, { top, left, place });
+      if (!isStill || !wasScrolled) Object.assign(seen, { top, left, place });
       seen.head ||= isShown && top >= frame.top - card.firstChild.offsetHeight;
       seen.foot ||= isShown && bottom <= frame.bottom + card.firstChild.offsetHeight * 2;
     }

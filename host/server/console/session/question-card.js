@@ -6,7 +6,7 @@ import { refreshViews } from "../client/refresh.js";
 import { h } from "../ui/dom.js";
 import { exactly } from "../ui/widgets.js";
 import { card, ROUNDS } from "./card.js";
-import { choicesOf, schemaField } from "./schema-field.js";
+import { choicesOf, mayBeDeclined, schemaField } from "./schema-field.js";
 
 /** `onAnswer(outcome)` is called once the server has stored an answer from this card. */
 export function questionCard(question, onAnswer) {
@@ -25,9 +25,7 @@ export function questionCard(question, onAnswer) {
   }
 
   const choices = choicesOf(schema);
-  const body = choices
-    ? buttons(choices, answer, problem)
-    : form(schemaField(schema), answer, problem);
+  const body = choices ? buttons(choices, answer, problem) : form(schema, answer, problem);
   const element = card("Question", h("span.text", null, exactly(prompt)), body);
   element.classList.add("question");
   return element;
@@ -40,11 +38,15 @@ function buttons(choices, answer, problem) {
   return h("footer", null, choices.map(button), problem);
 }
 
-function form(field, answer, problem) {
+function form(schema, answer, problem) {
+  const field = schemaField(schema);
   const onsubmit = (event) => {
     event.preventDefault();
     answer(field.read);
   };
-  const submit = h("footer", null, h("button.primary", null, "Answer"), problem);
+  const decline =
+    mayBeDeclined(schema) &&
+    h("button", { type: "button", onclick: () => answer(() => "null") }, "Decline");
+  const submit = h("footer", null, h("button.primary", null, "Answer"), decline, problem);
   return h("form", { onsubmit }, field.element, submit);
 }

@@ -12,6 +12,8 @@ const BOUNDS = {
   exclusiveMinimum: "above",
   maximum: "at most",
   exclusiveMaximum: "below",
+  minItems: "at least",
+  maxItems: "at most",
   format: "format",
   default: "default",
 };
@@ -21,9 +23,19 @@ export function choicesOf(schema, root = schema) {
   const shape = resolved(schema, root);
   if (shape.type === "boolean" && !shape.enum)
     return [true, false].map((is) => [is, is ? "Yes" : "No"]);
-  const texts = shape.enum?.every((value) => typeof value === "string");
-  return shape.enum?.map((value) => [value, literal(texts ? value : stringify(value))]);
+  const options = shape.oneOf ?? shape.anyOf;
+  const titled = options?.every((option) => option.const !== undefined) ? options : undefined;
+  const values = shape.enum ?? titled?.map((option) => option.const);
+  const titles = shape.enum ? shape.enumNames : titled?.map((option) => option.title);
+  const texts = values?.every((value) => typeof value === "string");
+  return values?.map((value, at) => [
+    value,
+    literal(titles?.[at] || (texts ? value : stringify(value))),
+  ]);
 }
+
+/** Whether null is an answer, as it is to the form of an MCP server. */
+export const mayBeDeclined = ({ type }) => Array.isArray(type) && type.includes("null");
 
 /** `{element, read}`. `read()` gives JSON text, or throws an error that names the field. */
 export function schemaField(schema) {
@@ -37,9 +49,12 @@ function field(schema, place) {
   const others = given.anyOf?.filter((each) => each.type !== "null");
   const isNullable = others?.length === 1 && given.anyOf.length === 2;
   const shape = isNullable ? { ...given, ...resolved(others[0], root) } : given;
-  const hasFields = Object.keys(shape.properties ?? {}).length > 0 && path.length < DEEPEST;
+  const isRecord =
+    Object.keys(shape.properties ?? {}).length > 0 || shape.additionalProperties === false;
+  const hasFields = isRecord && path.length < DEEPEST;
   const mayBeBlank = !required || isNullable;
-  const { element, read } = (hasFields ? group : single)(shape, { ...place, mayBeBlank });
+  const build = hasFields ? group : setChoices(shape, root) ? ticks : single;
+  const { element, read } = build(shape, { ...place, mayBeBlank });
   return { element, read: () => read() ?? (required ? "null" : undefined) };
 }
 
@@ -49,9 +64,9 @@ function resolved(schema, root) {
 }
 
 function group(shape, { root, path, mayBeBlank }) {
-  const members = Object.entries(shape.properties).map(([name, schema]) => {
+  const members = Object.entries(shape.properties ?? {}).map(([name, schema]) => {
     const required = shape.required?.includes(name) ?? false;
-    return { name, ...field(schema, { root, path: [...path, name], required }) };
+    return { name, ...field(schema, { root, path: [...path, schema.title || name], required }) };
   });
   const element = h(
     "fieldset",
@@ -60,25 +75,46 @@ function group(shape, { root, path, mayBeBlank }) {
     members.map((member) => member.element),
   );
   function read() {
-    if (mayBeBlank && [...element.elements].every((each) => !each.value)) return undefined;
+    if (mayBeBlank && ![...element.elements].some(isFilled)) return undefined;
     const pairs = members.map(({ name, read }) => [stringify(name), read()]);
     return `{${pairs.filter(([, json]) => json).map((pair) => pair.join(":"))}}`;
   }
   return { element, read };
 }
 
+const isFilled = (control) => (control.type === "checkbox" ? control.checked : control.value);
+
+/** The choices of a list that holds each at most once. In MCP's forms that goes without saying. */
+function setChoices({ uniqueItems, items }, root) {
+  const choices = items && (uniqueItems || mayBeDeclined(root)) && choicesOf(items, root);
+  return !mayBeRounded(choices) && choices;
+}
+
+function ticks(shape, { root, path, mayBeBlank }) {
+  const box = ([value, label]) =>
+    h("label.check", null, h("input", { type: "checkbox", value: stringify(value) }), label);
+  const element = h(
+    "fieldset.field",
+    null,
+    path.length > 0 && h("legend", null, caption(path, mayBeBlank)),
+    setChoices(shape, root).map(box),
+    hint(shape),
+  );
+  function read() {
+    const ticked = [...element.elements].filter(isFilled).map((each) => each.value);
+    return ticked.length || !mayBeBlank ? `[${ticked}]` : undefined;
+  }
+  return { element, read };
+}
+
 function single(shape, { root, path, mayBeBlank }) {
   const [control, toJson] = controlFor(shape, root);
-  const bounds = Object.entries(BOUNDS)
-    .filter(([name]) => shape[name] != null)
-    .map(([name, words]) => `${words} ${literal(shape[name])}`);
-  const hint = [shape.description, bounds.join(", ")].filter(Boolean).join(" · ");
   if (!path.length) control.ariaLabel = "Answer";
   const element = h(
     "div.field",
     null,
     h("label", null, path.length > 0 && caption(path, mayBeBlank), control),
-    hint && h("p.faint", null, literal(hint)),
+    hint(shape),
     control.matches(".json") &&
       h("details", null, h("summary", null, "JSON Schema"), h("pre", null, editable(root))),
   );
@@ -91,6 +127,14 @@ function single(shape, { root, path, mayBeBlank }) {
     }
   }
   return { element, read };
+}
+
+function hint(shape) {
+  const bounds = Object.entries(BOUNDS)
+    .filter(([name]) => shape[name] != null)
+    .map(([name, words]) => `${words} ${literal(shape[name])}`);
+  const text = [shape.description, bounds.join(", ")].filter(Boolean).join(" · ");
+  return text && h("p.faint", null, literal(text));
 }
 
 function caption(path, mayBeBlank) {

@@ -1,11 +1,21 @@
 // The panel beside a conversation: context, usage, todos, timers, sub-agents and the record.
 
 import { h, singleClick } from "../ui/dom.js";
-import { beginning, cost, dateAndTime, dueText, short, tokensOf, whole } from "../ui/format.js";
+import {
+  beginning,
+  cost,
+  dateAndTime,
+  dueText,
+  literal,
+  short,
+  tokensOf,
+  whole,
+} from "../ui/format.js";
 import { fields, isRunning, sessionLink, stateBadge } from "../ui/widgets.js";
 import { cancelTimer } from "./session-actions.js";
 
 const MOST_TIMERS = 20;
+const LEFT_OUT = "greenroom.left_out";
 const TODO_STATES = {
   pending: "To do",
   in_progress: "In progress",
@@ -15,6 +25,7 @@ const TODO_STATES = {
 
 export function sessionFacts({ info, status, timers, children }) {
   const { usage, todos } = info;
+  const { [LEFT_OUT]: leftOut, ...metadata } = info.metadata;
   const done = todos.filter((todo) => todo.status === "completed").length;
   const below = children?.sessions ?? [];
   // A sub-agent's usage joins its parent's when its turn ends.
@@ -34,6 +45,8 @@ export function sessionFacts({ info, status, timers, children }) {
         Queued: status?.queued_inputs,
       }),
     ),
+    leftOut &&
+      section("Left out", "by the import", h("ul", null, Object.entries(leftOut).map(omission))),
     todos.length > 0 &&
       section("Todos", `${done} of ${todos.length}`, h("ul.todos", null, todos.map(todo))),
     timers.length > 0 &&
@@ -67,7 +80,7 @@ export function sessionFacts({ info, status, timers, children }) {
         Kept: info.incognito && "in memory only",
       }),
     ),
-    Object.keys(info.metadata).length > 0 && section("Metadata", null, fields(info.metadata)),
+    Object.keys(metadata).length > 0 && section("Metadata", null, fields(metadata)),
   ];
 }
 
@@ -96,6 +109,8 @@ function gauge({ tokens_used: used, tokens_max: most, level }) {
     h("p.faint", null, `${short(used)} of ${short(most)} tokens`),
   ];
 }
+
+const omission = ([kind, count]) => h("li", null, `${literal(kind)} (${literal(count)})`);
 
 function todo({ content, status, active_form }) {
   return h(

@@ -62,10 +62,10 @@ export function showApprovals(root, { tenant = "", tool = "", age = "" }, signal
     if (names.size > 20 * MOST) names.clear();
     const name = (info) => (info.parent && !info.title ? `Sub-agent ${info.agent}` : nameOf(info));
     for (const id of ids) {
-      if (!names.has(id) && !signal.aborted)
-        names.set(id, await api.sessionInfo(id).then(name, () => id));
+      if (names.has(id) || signal.aborted) continue;
+      names.set(id, await api.sessionInfo(id).then(name, () => id));
+      deck.showDetails();
     }
-    deck.show(shown);
   }, signal);
 
   async function load() {

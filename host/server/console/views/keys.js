@@ -16,7 +16,10 @@ export function bindKeys(list) {
     ["c", ["Scroll the conversation", focus(".transcript")]],
     [
       "a",
-      ["Go to the first approval or question", focus(".approval :is(textarea, input, button)")],
+      [
+        "Go to the first approval or question",
+        focus(".approval :is(textarea, input, select, button)"),
+      ],
     ],
     ["1", ["Sessions", view("sessions")]],
     ["2", ["Approvals", view("approvals")]],

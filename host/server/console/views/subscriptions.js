@@ -6,7 +6,7 @@ import { ask, attempt } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { counted, oneLine, when, whole } from "../ui/format.js";
 import { href } from "../ui/routes.js";
-import { empty, heading, sessionLink, time } from "../ui/widgets.js";
+import { empty, exactly, heading, sessionLink, time } from "../ui/widgets.js";
 
 const READ_MS = 2000;
 const MOST_PARKED = 100;
@@ -71,9 +71,10 @@ function showOne(root, name, signal) {
           [event.error, h("p.faint", null, counted(event.attempts, "attempt"))],
           h("code", null, oneLine(event.data)),
         ],
-        actions: ({ session_id }) => [
-          ["Retry", () => retry(session_id)],
-          ["Discard", () => discard(session_id)],
+        actions: (event) => [
+          ["Show", () => show(event)],
+          ["Retry", () => retry(event.session_id)],
+          ["Discard", () => discard(event.session_id)],
         ],
       }),
     ];
@@ -99,6 +100,10 @@ function showOne(root, name, signal) {
     heading(name, about, h("a", { href: "#/subscriptions" }, "All subscriptions")),
     sheet.element,
   );
+}
+
+function show({ topic, data }) {
+  return ask({ title: topic, body: h("pre", { tabindex: 0 }, exactly(data ?? null)) });
 }
 
 const warning = (count) => h(count ? "span.some" : "span.faint", null, whole(count));

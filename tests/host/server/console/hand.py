@@ -3,8 +3,22 @@
 import asyncio
 import json
 import time
+from contextlib import asynccontextmanager
 
 from tests.host.server.console.rig import TOKEN
+
+STOP_THE_CLOCK = """(async () => {
+    const { SETTLE_MS } = await import("./session/press-guard.js");
+    const [now, later, held] = [performance.now(), setTimeout, []];
+    performance.now = () => now;
+    globalThis.setTimeout = (act, ms) =>
+        ms === SETTLE_MS ? void held.push(() => later(act, ms)) : later(act, ms);
+    globalThis.startTheClock = () => {
+        delete performance.now;
+        globalThis.setTimeout = later;
+        for (const start of held) start();
+    };
+})()"""
 
 
 def each(selector):
@@ -37,6 +51,13 @@ class Hand:
         while (found := await self.read(expression)) != expected and time.monotonic() < deadline:
             await asyncio.sleep(0.03)
         assert found == expected, f"{expression} is {found!r}, not {expected!r}"
+
+    @asynccontextmanager
+    async def at_once(self):
+        """However long this takes, the page sees it happen before any button has settled."""
+        await self.read(STOP_THE_CLOCK)
+        yield
+        await self.read("startTheClock()")
 
     async def sees(self, selector, texts):
         await self.until(f"{each(selector)}.map((it) => it.textContent)", texts)

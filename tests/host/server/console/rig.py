@@ -59,6 +59,7 @@ class Rig:
         self.refunds = []
         self.more_agents = []
         self.hooks = []
+        self.plugins = []
         self.runtime = None
         self._store = store
         self._port = 0
@@ -86,7 +87,11 @@ class Rig:
     async def start(self, *, token=TOKEN, wrap=lambda app: app):
         if self.runtime is None:
             self.runtime = Runtime(
-                self._store, agents=self.agents(), hooks=self.hooks, drain_seconds=0
+                self._store,
+                agents=self.agents(),
+                hooks=self.hooks,
+                plugins=self.plugins,
+                drain_seconds=0,
             )
             await self.runtime.start()
         listener = socket.create_server(("127.0.0.1", self._port))

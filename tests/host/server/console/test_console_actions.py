@@ -6,16 +6,12 @@ import pytest
 
 from greenroom.actors import Image, ModelError, ToolCall, Usage
 from greenroom.testing import crash
+from tests.host.server.console.locators import button, expect
 from tests.host.server.console.rig import END, TOKEN
 
-expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
 
 REFUND = '!refund {"order": "%s"}'
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
 
 
 async def test_a_session_is_renamed_forked_archived_and_deleted(page, rig, visit):
@@ -282,3 +278,12 @@ async def test_the_bus_is_filtered_and_the_tree_counts_restarts(page, rig, visit
     await page.get_by_role("link", name="Supervision").click()
     row = page.get_by_role("row").filter(has_text="SessionActor")
     await expect(row.locator("th, td")).to_have_text(["a", "SessionActor", "Running", "1", "0"])
+
+
+async def test_an_imported_session_says_what_was_left_out(page, rig, visit):
+    items = '{"role": "user", "content": "hi"}\n{"type": "item_reference", "id": "x"}\n'
+    await visit((await rig.sessions.import_text(items)).id)
+    await expect(page.locator(".facts h2")).to_have_text(
+        ["Context", "Usage", "Left out", "Session"]
+    )
+    await expect(page.locator(".facts li")).to_have_text(["item_reference item (1)"])

@@ -8,8 +8,8 @@ import pytest
 from greenroom import Agent, Run, tool, workflow
 from greenroom.actors import ToolCall
 from tests.host.server.console.hand import button, each
+from tests.host.server.console.locators import expect
 
-pytest.importorskip("playwright.async_api")
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
 
 LIST, SESSION = "#/approvals", "#/session?id=a"
@@ -105,13 +105,15 @@ async def test_nothing_moves_under_the_pointer_whatever_happens_around_it(hand, 
 
 async def test_a_click_meant_for_a_card_that_expired_lands_on_no_other(hand, rig):
     await rig.deploy(
-        Agent(name="hasty", model="offline", tools=rig.agents()[1].tools, approval_timeout=6)
+        Agent(name="hasty", model="offline", tools=rig.agents()[1].tools, approval_timeout=3600)
     )
     await hand.visit(LIST)
-    await refund(rig, "#1", "hasty")
+    hasty = await refund(rig, "#1", "hasty")
     other = await refund(rig, "#2")
     await hand.sees(".approval dd", ["#1", "#2"])
     place = await hand.aim(approve("#1"))
+    await hand.read("void (Date.now = ((now) => () => now() + 3600_000)(Date.now))")
+    await deny(hasty, "#1")  # as its expiry would
     await hand.sees(".spent .outcome", ["Expired"])
     await hand.click()
     assert await hand.place(approve("#2")) != place
@@ -151,11 +153,12 @@ async def test_a_card_that_is_scrolled_under_a_press_is_not_approved(hand, rig):
     _, first = await hand.aim(approve("#0."))
     _, second = await hand.place(approve("#1."))
     scroll = f"void ({each('.deck')}[0].scrollTop += {second - first})"
-    await hand.page.mouse.down()
-    await hand.read(scroll)
-    await hand.page.mouse.up()
-    await hand.read(scroll)
-    await hand.click()
+    async with hand.at_once():
+        await hand.page.mouse.down()
+        await hand.read(scroll)
+        await hand.page.mouse.up()
+        await hand.read(scroll)
+        await hand.click()
     await hand.is_told("only just come")
     assert await rig.sessions.count_approvals() == 12
 
@@ -163,6 +166,44 @@ async def test_a_card_that_is_scrolled_under_a_press_is_not_approved(hand, rig):
     await hand.press(approve("#2."))
     await hand.sees("#waiting", ["11"])
     assert rig.refunds == ["#2."]
+
+
+async def test_the_list_keeps_the_readers_place_when_it_closes_up(hand, rig):
+    sessions = [await refund(rig, f"#{number}.") for number in range(16)]
+    await hand.visit(LIST)
+    await hand.sees(".card .details a", ["Ticket"] * 16)
+    await hand.read(f"{each('.card')}[5].scrollIntoView()")
+    await hand.page.mouse.move(*(place := await hand.place(approve("#6."))))
+    for number in range(3):
+        await deny(sessions[number], f"#{number}.")
+    await hand.sees(".card.spent dd", ["#0.", "#1.", "#2."])
+    await hand.page.mouse.move(5, 5)
+    await hand.sees(".card.spent", [])
+    assert await hand.place(approve("#6.")) == place
+
+
+async def test_a_held_list_that_is_full_of_spent_cards_makes_room(page, visit):
+    await visit()
+    script = """async () => {
+        const { Deck } = await import("./session/deck.js");
+        const deck = new Deck({ originOf() {}, signal: new AbortController().signal });
+        const call = (_, call_id) => ({ call_id, name: "pay", arguments: { call_id } });
+        const calls = Array.from({ length: 301 }, call);
+        document.querySelector(".view").replaceChildren(deck.element);
+        deck.show(calls);
+        deck.element.onpointerenter();
+        deck.show(calls.slice(300));
+    }"""
+    await page.evaluate(script)
+    await expect(page.locator(".card dd")).to_have_text(["300"])
+
+
+async def test_a_card_gets_its_title_without_waiting_for_the_others(page, rig, visit):
+    _, slow = await refund(rig, "#1"), await refund(rig, "#2")
+    await page.route(f"**/v1/sessions/{slow.id}", lambda route: None)
+    await visit()
+    await page.get_by_role("link", name="Approvals").click()
+    await expect(page.locator(".details a")).to_have_text(["Ticket", slow.id])
 
 
 async def test_a_tall_card_is_not_approved_from_its_end_alone(hand, rig):
@@ -176,8 +217,9 @@ async def test_a_tall_card_is_not_approved_from_its_end_alone(hand, rig):
     await hand.read(f"{each('.approval')}[1].scrollIntoView()")
     await hand.ready(approve("#2"))
     await hand.read("new Promise(requestAnimationFrame)")
-    await hand.read(f"{approve('#2')}.scrollIntoView()")
-    await hand.until(f"{approve('#2')}.ariaDisabled", "true")
+    async with hand.at_once():
+        await hand.read(f"{approve('#2')}.scrollIntoView()")
+        await hand.until(f"{approve('#2')}.ariaDisabled", "true")
     await hand.press(approve("#2"))
     await session.wait_idle()
     assert [order.strip() for order in rig.refunds] == ["#2"]
@@ -188,7 +230,8 @@ async def test_the_focus_stays_with_its_card_and_a_held_key_answers_one(hand, ri
     await hand.visit(LIST)
     await hand.ready(approve("#0"))
     await hand.read(f"{FOCUS}.blur()")
-    await hand.keys(*"a ")  # as if typing "a refund" outside a box
+    async with hand.at_once():
+        await hand.keys(*"a ")  # as if typing "a refund" outside a box
     await hand.is_told("Nothing was done")
 
     place = await hand.place(approve("#1"))
@@ -257,11 +300,13 @@ async def test_a_double_click_cancels_only_the_turn_that_was_shown(hand, rig):
     session = await rig.sessions.create("a")
     first, second = await session.send("first"), await session.send("second")
     await hand.visit(SESSION)
-    await hand.press(button("Cancel turn"))
-    assert (await first.result()).status == "cancelled"
-    await hand.click(2)
-    await hand.until(f"{button('Cancel turn')}.ariaDisabled", "true")
-    await hand.page.mouse.down()  # begun too early, however late it ends
+    await hand.aim(button("Cancel turn"))
+    async with hand.at_once():
+        await hand.click()
+        assert (await first.result()).status == "cancelled"
+        await hand.click(2)
+        await hand.until(f"{button('Cancel turn')}.ariaDisabled", "true")
+        await hand.page.mouse.down()  # begun too early, however late it ends
     await hand.ready(button("Cancel turn"))
     await hand.page.mouse.up()
     rig.model.say("Still here.")

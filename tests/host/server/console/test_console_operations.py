@@ -1,25 +1,24 @@
 """The views across sessions: filters, supervision, subscriptions, schedules and tenants."""
 
+import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
 import greenroom as g
 from greenroom.testing import crash
 from tests.actors.handles.test_overview import Flaky
 from tests.actors.tools.shopping import call
 from tests.bus.receivers import until_standing
+from tests.host.server.console import hand as by_hand
+from tests.host.server.console.locators import button, expect
 from tests.host.server.console.rig import TOKEN
 from tests.scripting import waiting
 
-expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
 
 BIG = 9007199254740993
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
 
 
 def rows(page, title):
@@ -200,3 +199,53 @@ async def test_a_tenants_token_sees_its_own_and_every_view_fits_a_phone(page, ri
             assert await page.locator(part).evaluate("it => it.scrollWidth <= it.clientWidth")
     await open_view(page, rig, "tenants", reader)
     await expect(page.locator("main")).to_contain_text("needs the role 'admin'")
+
+
+async def test_a_long_parked_event_is_never_cut_in_a_number_and_can_be_read_whole(hand, rig):
+    async def deliver(event):
+        raise ConnectionError
+
+    await rig.runtime.bus.attach("order.*", deliver, name="shop", max_attempts=1)
+    data = {"memo": "x" * 180, "cents": BIG, "rate": 1.0}
+    await (await rig.sessions.create()).record("order.paid", data)
+    await hand.visit("#/subscriptions?id=shop")
+    await hand.sees("[data-name=Data]", [f'memo: "{data["memo"]}", cents: …'])
+    await hand.press(by_hand.button("Show"))
+    await hand.sees("dialog pre", [json.dumps(data, indent=2)])
+
+
+async def test_an_operator_goes_through_each_view_in_either_browser(hand, rig):
+    acme = rig.runtime.tenant("acme")
+    await acme.set_quota(quota := g.Quota(tokens=BIG, cost=1200.125))
+    session = await acme.sessions.create("s", title="Ticket")
+    await session.update(usage=g.Usage(700, 300, 2.5))
+    await session.schedule("report", cron="0 0 1 1 *")
+    await quarantine(session)
+
+    await hand.visit("#/tree")
+    await hand.sees("[data-name=State]", ["Quarantined"])
+    await hand.press(by_hand.button("Unquarantine"))
+    await hand.page.mouse.move(5, 5)
+    await hand.sees("[data-name=State]", [])
+    assert (await session.status()).problem is None
+
+    await hand.keys("4")
+    await hand.sees("main .empty h2", ["Listening"])
+    await rig.runtime.bus.publish("order.paid", {"n": BIG})
+    await hand.until(f"document.querySelector('.events').textContent.includes('n: {BIG}')")
+
+    await hand.keys("6")
+    await hand.sees("[data-name=Message]", ["report"])
+    await hand.press(by_hand.button("Cancel"))
+    await hand.press(by_hand.button("Do not send it"))
+    await hand.sees("dialog", [])
+    assert await session.timers() == []
+
+    await hand.keys("7")
+    await hand.sees("[data-name=Cost]", ["$2.50of $1,200.125"])
+    await hand.press("document.querySelector('.listing a')")
+    await hand.until(f"{by_hand.each('.plot rect')}.filter((it) => it.getBBox().height).length", 1)
+    await hand.press(by_hand.button("Edit the quota"))
+    await hand.keys("3", "Enter")
+    await hand.sees("dialog", [])
+    assert await acme.quota() == replace(quota, turns_at_once=3)

@@ -8,14 +8,10 @@ import pytest
 
 from greenroom import Agent, Hook, Rewrite, Run, workflow
 from greenroom.actors import Capacity, Document, ModelUnavailable, ToolCall, Usage
+from tests.host.server.console.locators import button, expect
 from tests.host.server.console.rig import END, TOKEN, Puppet
 
-expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
 
 
 async def said(session):
@@ -308,7 +304,9 @@ async def test_many_approvals_are_counted_ordered_and_filtered(page, rig, visit)
     await page.clock.set_system_time(datetime.now(UTC) + timedelta(minutes=10))
     await page.get_by_label("Age", exact=True).select_option("Over 5 minutes")
     await expect(orders).to_have_text(["58", "59"])
-    await expect(page.locator(".details").first).to_contain_text("Tenant acmeAsked 10m ago")
+    await expect(page.locator(".details").first).to_contain_text(
+        re.compile(r"Tenant acmeAsked 1\dm ago")
+    )
 
 
 async def test_a_browser_that_rounds_numbers_cannot_approve_them(page, rig, visit):

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import pytest
 
 from greenroom import Run, tool, workflow
+from tests.host.server.console.locators import button, expect, press
 
-expect = pytest.importorskip("playwright.async_api").expect
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
 
 BIG = 2**53 + 1
@@ -64,17 +64,6 @@ async def claim(run: Run, text: str) -> str:
 @workflow(name="claim")
 async def changed(run: Run, text: str) -> str:
     return await run.wait("other")
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-async def press(target):
-    """A click that has to wait scrolls its card just before it lands, and is then refused."""
-    await target.hover()
-    await expect(target).to_be_enabled()
-    await target.click()
 
 
 async def test_each_question_has_an_input_that_suits_it(page, rig, visit):
@@ -179,6 +168,7 @@ async def test_schedules_are_listed_and_an_applications_events_are_passed_over(p
     await expect(page.locator(".timers")).to_contain_text("0 9 1 1 * (Asia/Tokyo)")
     await expect(page.locator(".message.waiting")).to_contain_text("Repeats at")
     await button(page.locator(".timers"), "Cancel").click()
+    await button(page.get_by_role("dialog"), "Do not send it").click()
     await expect(page.locator(".entries > *")).to_contain_text(["A schedule was cancelled"])
     await expect(page.locator(".entries > *")).to_have_count(1)
     assert await session.timers() == []
