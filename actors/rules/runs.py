@@ -51,12 +51,13 @@ class StoreRecord(RunCommand, frozen=True):
     error: ev.StepError | None
     draft: Draft | None = None
     """The text and usage of the step's model request."""
+    started_at: datetime | None = None
 
     def decide_for(self, d: Decision, turn: RunningTurn, run: RunState) -> None:
         if self.step.key not in run.records:
             if self.draft:
                 add_draft(d, turn, self.draft, interim=True)
-            add_record(d, turn, self.step, self.value, self.error)
+            add_record(d, turn, self.step, self.value, self.error, self.started_at)
 
 
 class StoreText(RunCommand, frozen=True):

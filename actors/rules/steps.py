@@ -1,5 +1,6 @@
 """Stores a run's records, and wakes the run for them."""
 
+from datetime import datetime
 from typing import Any
 
 from ..values import events as ev
@@ -13,8 +14,9 @@ def add_record(
     step: ev.StepRef,
     value: Any = None,
     error: ev.StepError | None = None,
+    started_at: datetime | None = None,
 ) -> None:
-    d.emit(ev.StepFinished(step, d.now, value, error), turn.id)
+    d.emit(ev.StepFinished(step, d.now, value, error, started_at), turn.id)
     wake(d, turn, step.run)
 
 

@@ -7,6 +7,7 @@ Its commands are sent again, in order, until they are stored.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -100,8 +101,8 @@ class StoredLog(BaseLog):
         self.say = say
         self.take_text = take_text
         self._take_draft = take_draft
-        self.running: set[str] = set()
-        """The keys of the steps whose functions are running."""
+        self.running: dict[str, datetime] = {}
+        """By key: since when each step's function has been running."""
         self.closed = False
         self.screen: Callable[[str], Awaitable[str]] | None = None
         """If set, text is stored as this leaves it, and later commands wait their turn."""
@@ -157,9 +158,9 @@ class StoredLog(BaseLog):
 
     def begin(self, key: str) -> bool:
         self._idle_at = None
-        if may := self._job.services.settings.working:
-            self.running.add(key)
-        return may
+        if (settings := self._job.services.settings).working:
+            self.running[key] = settings.clock()
+        return settings.working
 
     def finish(
         self,
@@ -169,9 +170,9 @@ class StoredLog(BaseLog):
         error: ev.StepError | None = None,
         model: Model | None = None,
     ) -> None:
-        self.running.discard(key)
+        step, started_at = self._step(key, name), self.running.pop(key, None)
         draft = self._take_draft(model) if model else None
-        self._send(runs.StoreRecord(self._turn_id, self._step(key, name), value, error, draft))
+        self._send(runs.StoreRecord(self._turn_id, step, value, error, draft, started_at))
 
     def wait(self, key: str, name: str, signal: str | None, until: Deadline) -> None:
         self._send(runs.StartWait(self._turn_id, self._step(key, name), until, signal))
@@ -196,7 +197,7 @@ class StoredLog(BaseLog):
         self._send(runs.OpenCall(self._turn_id, self._step(key, name), called, arguments))
 
     def withdraw(self, key: str) -> None:
-        self.running.discard(key)
+        self.running.pop(key, None)
         self._send(runs.Withdraw(self._turn_id, self._step(key)))
 
     def store_text(self, text: str) -> None:

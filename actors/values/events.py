@@ -268,6 +268,8 @@ class StepFinished(Fact, frozen=True):
     at: datetime
     value: Any = None
     error: StepError | None = None
+    started_at: datetime | None = None
+    """When a step's function began. Calls and waits have events for their starts."""
 
 
 class StepWaiting(Fact, frozen=True):

@@ -8,6 +8,7 @@ strictly again.
 import math
 from contextlib import suppress
 from datetime import datetime, time
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +16,7 @@ import msgspec
 from msgspec import inspect as types
 
 _SCALARS: dict[type, type] = {types.IntType: int, types.FloatType: float, types.BoolType: bool}
+_MOST_DIGITS = 400
 
 
 class LenientDecoder:
@@ -80,15 +82,15 @@ def _mended(value: Any, kind: types.Type) -> Any:
         case types.StructType() | types.DataclassType() | types.TypedDictType(), dict():
             present = [field for field in kind.fields if field.encode_name in value]
             return value | {f.encode_name: _mended(value[f.encode_name], f.type) for f in present}
-    with suppress(ValueError, msgspec.ValidationError):
+    with suppress(ValueError, ArithmeticError, msgspec.ValidationError):
         return _mended_scalar(value, kind)
     return value
 
 
 def _mended_scalar(value: Any, kind: types.Type) -> Any:
     match kind, value:
-        case types.IntType(), str() if value.strip().isdecimal():
-            return int(value)  # msgspec refuses "05"
+        case types.IntType(), str():
+            return _integer(value)
         case types.DateTimeType(), str():
             return datetime.fromisoformat(value).isoformat()
         case types.TimeType(), str() if ":" in value:
@@ -101,3 +103,11 @@ def _mended_scalar(value: Any, kind: types.Type) -> Any:
         return value
     mended: Any = msgspec.convert(value, scalar, strict=False)
     return value if scalar is float and not math.isfinite(mended) else mended
+
+
+def _integer(text: str) -> int:
+    """With every digit: msgspec would read "9007199254740993.0" as a float first, and round it."""
+    number = Decimal(text)
+    if number.adjusted() > _MOST_DIGITS or (whole := int(number)) != number:
+        raise ValueError(text)
+    return whole

@@ -13,9 +13,7 @@ _DOCUMENTS = ("text/", "application/pdf", "application/json", "application/xml")
 def file_from_base64(data: str, media_type: str, name: str | None = None) -> File:
     """Raises `InvalidArgument` for a file of another kind, or for data that is not base64."""
     if not media_type.startswith(("image/", *_DOCUMENTS)):
-        raise InvalidArgument(
-            f"{media_type!r:.80} is not an image, a PDF, text, JSON or XML"
-        )
+        raise InvalidArgument(f"{media_type!r:.80} is not an image, a PDF, text, JSON or XML")
     try:
         content = base64.b64decode(data, validate=True)
     except ValueError:

@@ -1,7 +1,7 @@
 // Turns stored events into turns, each with the spans of time that it is made of.
 //
 // A span is `{key, kind, label, start, end, outcome, usage}`; `end` is missing while it lasts. The
-// start of a model request or a step is not stored, so it is taken from what came before it.
+// start of a model request is not stored, so it is taken from what came before it.
 
 const stepKey = ({ step }) => `step ${step.run ?? ""} ${step.key}`;
 
@@ -102,7 +102,7 @@ class Turn {
       this.#wait(data, "wait", data.signal ? `Signal: ${data.signal}` : "Sleep", at),
     "step.finished": (data, at) => {
       if (!this.#waits.has(stepKey(data)))
-        this.#wait(data, "step", data.step.name ?? data.step.key, this.#ready);
+        this.#wait(data, "step", data.step.name ?? data.step.key, data.started_at ?? at);
       this.#close(this.#waits.get(stepKey(data)), at, data.error?.kind ?? "ok");
     },
     "turn.finished": ({ status, usage }, at) => {

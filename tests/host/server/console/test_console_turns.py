@@ -320,3 +320,19 @@ async def test_a_browser_that_rounds_numbers_cannot_approve_them(page, rig, visi
     }"""
     assert await page.evaluate(card, {"to": [{"account": 1}]}) == ["Deny"]
     assert "Approve" in await page.evaluate(card, {"to": "1"})
+
+
+async def test_steps_that_ran_at_once_each_show_their_own_time(page, rig, visit):
+    async def look_up(what: str) -> str:
+        await asyncio.sleep(0.3)
+        return what
+
+    @workflow
+    async def claim(run: Run, text: str) -> str:
+        return "".join(await asyncio.gather(run.step(look_up, "a"), run.step(look_up, "b")))
+
+    await rig.deploy(claim)
+    await (await (await rig.sessions.create("a", agent="claim")).send("A-17")).result()
+    await visit("a")
+    await button(page, "Timeline").click()
+    await expect(page.locator(".turn tr")).to_contain_text([re.compile(r"[2-9]\d\d ms|\d s")] * 2)
