@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.actors import Document, Message, Part, Text, ToolCall, ToolResult
@@ -10,23 +11,66 @@ from greenroom.actors import Document, Message, Part, Text, ToolCall, ToolResult
 _SHARE_OF_WINDOW = 0.6
 _CHARACTERS_A_TOKEN = 3.5
 _SHORTEST = 500
+_LONG_CONTEXT = 64
+_MOST_SURVEYS = 10_000
+
+
+class _Survey(Struct, frozen=True, gc=False):
+    """The places, among a context's first `count` messages, that a request must change."""
+
+    count: int = 0
+    last_id: str = ""
+    too_long: tuple[int, ...] = ()
+    out_of_order: tuple[int, ...] = ()
+    """The replies whose calls did not finish in the order in which they were made."""
+
+
+_surveys: dict[tuple[str, int], _Survey] = {}
+"""Of long contexts, by their first message's id and the longest part. They hold no content."""
 
 
 def fitted(messages: Sequence[Message], window: int | None) -> list[Message]:
     """With results in the order of their calls, and no part that takes most of the window."""
     longest = int(window * _SHARE_OF_WINDOW * _CHARACTERS_A_TOKEN) if window else sys.maxsize
-    shaped, longest, rounds_to_sort = list(messages), max(longest, _SHORTEST), []
-    for place, message in enumerate(messages):  # at every step, so most messages get one look
+    shaped, longest = list(messages), max(longest, _SHORTEST)
+    survey = _survey(messages, longest)
+    for place in survey.too_long:
+        shaped[place] = _cut(shaped[place], longest, pdfs=False)
+    for place in survey.out_of_order:
+        results = _results_in_order(shaped, place)
+        shaped[place + 1 : place + 1 + len(results)] = results
+    return shaped
+
+
+def _survey(messages: Sequence[Message], longest: int) -> _Survey:
+    """Read only what a long context has gained, or each step would cost more than the last."""
+    if len(messages) < _LONG_CONTEXT:
+        return _extended(_Survey(), messages, longest)
+    key = messages[0].id, longest
+    known = _surveys.get(key)
+    if not (
+        known and known.count <= len(messages) and messages[known.count - 1].id == known.last_id
+    ):
+        known = _Survey()
+    if len(_surveys) >= _MOST_SURVEYS:
+        _surveys.clear()
+    _surveys[key] = survey = _extended(known, messages, longest)
+    return survey
+
+
+def _extended(known: _Survey, messages: Sequence[Message], longest: int) -> _Survey:
+    too_long, out_of_order = [*known.too_long], [*known.out_of_order]
+    for place, message in enumerate(messages[known.count :], known.count):
         if len(parts := message.parts) == 1:
             if type(part := parts[0]) is ToolResult and len(part.text) > longest:
-                shaped[place] = _cut(message, longest, pdfs=False)
+                too_long.append(place)
         elif message.role != "assistant":
-            shaped[place] = _cut(message, longest, pdfs=False)
-        elif len(parts) > 2 or (parts and type(parts[0]) is ToolCall):
-            rounds_to_sort.append(place)
-    for place in rounds_to_sort:
-        _sort_results(shaped, place)
-    return shaped
+            if _longest_part(message) > longest:
+                too_long.append(place)
+        elif _results_in_order(messages, place):
+            out_of_order.append(place)
+    last_id = messages[-1].id if messages else ""
+    return _Survey(len(messages), last_id, tuple(too_long), tuple(out_of_order))
 
 
 def halved(messages: Sequence[Message]) -> list[Message] | None:
@@ -45,13 +89,18 @@ def ends_of(text: str, longest: int) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-def _sort_results(messages: list[Message], place: int) -> None:
-    """They are stored as they finish, and some formats have only the order to pair them by."""
-    order = {call.id: number for number, call in enumerate(messages[place].tool_calls)}
-    if len(order) > 1:
-        results = slice(place + 1, place + 1 + len(order))
-        if all(message.call_id in order for message in messages[results]):
-            messages[results] = sorted(messages[results], key=lambda it: order[it.call_id or ""])
+def _results_in_order(messages: Sequence[Message], place: int) -> list[Message]:
+    """The results of the reply at `place`, sorted as its calls are. Empty if they already are.
+
+    They are stored as they finish, and some formats have only the order to pair them by.
+    """
+    calls = [part.id for part in messages[place].parts if type(part) is ToolCall]
+    if len(calls) < 2:
+        return []
+    results = {each.call_id: each for each in messages[place + 1 : place + 1 + len(calls)]}
+    if [*results] == calls or results.keys() != {*calls}:
+        return []
+    return [results[call] for call in calls]
 
 
 def _length(message: Message, part: Part, pdfs: bool) -> int:
