@@ -133,7 +133,7 @@ async def test_a_bad_request_gets_the_protocols_own_error_and_makes_no_session(c
         (body("a", []), "400 "),
         (body("a", [{"id": 1}]), "Expected `str`"),
         (body("a", [file("http://127.0.0.1/cat.png")]), "400 this server fetches no files"),
-        (body("a", [file("data:audio/wav;base64,AAAA")]), "400 a message holds text, images and"),
+        (body("a", [file("data:audio/wav;base64,AAAA")]), "400 'audio/wav' is not an image, a PDF"),
         (body("a", [file("data:image/png;base64,?")]), "400 a file's data is not base64"),
         (caller.said("Hi.", chat=""), "400 a session id is"),
         (b"[" + b"[]," * 1_000_000 + b"[]]", "413 "),
