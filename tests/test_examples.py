@@ -27,7 +27,7 @@ PRINTS = {
     ],
     "sub_agents.py": ["$$", "the whole turn used"],
 }
-SLOW = {"wait_for_a_webhook.py"}  # it starts two servers
+SLOW = ("host_", "many_sessions", "support_desk", "wait_for_a_webhook")  # each takes seconds
 
 
 def run(folder, *arguments):
@@ -39,7 +39,7 @@ def run(folder, *arguments):
 @pytest.mark.parametrize(
     "example",
     [
-        pytest.param(path.name, marks=[pytest.mark.slow] if path.name in SLOW else [])
+        pytest.param(path.name, marks=[pytest.mark.slow] if path.name.startswith(SLOW) else [])
         for path in sorted(ROOT.glob("examples/*.py"))
     ],
 )

@@ -13,6 +13,8 @@ import pytest
 from tests.fake_openai import Hold
 from tests.host.cli.driving import COMMAND, write
 
+pytestmark = pytest.mark.slow
+
 
 def test_readers_work_beside_a_writer_and_others_are_pointed_to_url(start, cli, refused, server):
     tail = start("tail", "turn.*", "--json")
@@ -126,7 +128,6 @@ def test_every_command_works_through_a_server(start, cli, refused, offline, fold
     assert "127.0.0.1" in refused("sessions", "list")
 
 
-@pytest.mark.slow
 def test_sigterm_leaves_a_turn_to_resume(start, cli, server):
     server.script([hold := Hold()], "at last")
     run = start("run", "hi")
@@ -136,7 +137,6 @@ def test_sigterm_leaves_a_turn_to_resume(start, cli, server):
     assert "at last" in cli("chat", "--continue").out
 
 
-@pytest.mark.slow
 def test_a_named_mcp_file_gives_tools_that_need_approval(cli, offline, folder):
     pytest.importorskip("mcp")
     (folder / "adder.py").write_text(

@@ -12,6 +12,8 @@ from greenroom import hosted
 from greenroom.testing import crash_test
 from tests.fake_openai import Call, Hold
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[3]
 
 APP = '''
@@ -42,7 +44,6 @@ agent = getattr(their_agents, os.environ["FRAMEWORK"])(os.environ["URL"], [look_
 '''
 
 
-@pytest.mark.slow
 async def test_kill_9_in_parallel_tools_and_then_in_a_request(build, server, tmp_path):
     (tmp_path / "shop.py").write_text(APP)
     effects, hold = tmp_path / "effects", Hold()

@@ -45,6 +45,8 @@ from greenroom import Image, InvalidArgument, hosted
 from greenroom.testing import crash_test
 from tests.fake_openai import Call, Fail, chunk, event
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_tracing(monkeypatch):
@@ -577,7 +579,6 @@ async def test_a_result_that_cannot_be_stored_fails_the_turn(host):
     assert "'connect' ran, but" in (await said(await opened(host, line(node)))).error
 
 
-@pytest.mark.slow
 async def test_tools_of_an_mcp_server_are_approved_and_called(host, tmp_path):
     adapters = pytest.importorskip("langchain.mcp")
     from fastmcp.client.transports import StdioTransport

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 from greenroom import Image, InvalidArgument, hosted
 from tests.fake_openai import Call, Fail, FakeOpenAI, Hold, event
 
+pytestmark = pytest.mark.slow
+
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 sdk = pytest.importorskip("agents")
 openai = pytest.importorskip("openai")

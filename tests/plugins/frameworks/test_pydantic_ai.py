@@ -36,6 +36,8 @@ from greenroom.actors import TurnFailed
 from greenroom.plugins.frameworks.pydantic_ai import FrameworkAdapter, history, private
 from tests.fake_openai import Call, Fail, Hold
 
+pytestmark = pytest.mark.slow
+
 PNG = b"\x89PNG\r\n\x1a\n\xff\x00"
 GATE = Call("gate", id="gate")
 

@@ -10,6 +10,8 @@ from greenroom.kernel.journal import AT_ONCE, PARTITIONS, partition_of
 from tests.kernel.journal.notes import at, drain, history, marked, noted, opened, write
 from tests.plugins.postgres.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 asyncpg = pytest.importorskip("asyncpg")
 
 EVEN, ODD = range(0, PARTITIONS, 2), range(1, PARTITIONS, 2)
@@ -134,7 +136,6 @@ async def test_writers_ride_out_a_restart_and_keep_the_store(server, start, cras
     assert [await history(journal, f"s{n}") for n in range(8)] == written
 
 
-@pytest.mark.slow
 async def test_a_restart_does_not_hand_the_store_to_a_newcomer(server, start, url, relay):
     journal = await start(relay.route(url))
     relay.refusing = True

@@ -6,7 +6,7 @@ from tests.bus.sse_streams import STREAMS, chunkings
 from tests.host.server.console.rig import END
 
 expect = pytest.importorskip("playwright.async_api").expect
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 PARSE = """async (streams) => {
     const { eventParser } = await import("./client/sse.js");
