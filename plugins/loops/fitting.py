@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from greenroom.actors import Document, Message, Part, Text, ToolCall, ToolResult
+from greenroom.actors import Document, Message, Part, Text, ToolResult
 
 _SHARE_OF_WINDOW = 0.6
 _CHARACTERS_A_TOKEN = 3.5
@@ -94,7 +94,7 @@ def _results_in_order(messages: Sequence[Message], place: int) -> list[Message]:
 
     They are stored as they finish, and some formats have only the order to pair them by.
     """
-    calls = [part.id for part in messages[place].parts if type(part) is ToolCall]
+    calls = [call.id for call in messages[place].tool_calls]
     if len(calls) < 2:
         return []
     results = {each.call_id: each for each in messages[place + 1 : place + 1 + len(calls)]}

@@ -23,6 +23,8 @@ from greenroom.plugins.models import OpenAI
 from greenroom.testing import FunctionModel
 from tests.fake_openai import FakeOpenAI
 
+from .transcripts import check_refused_by_line_or_paired, exchanges, jsonl
+
 CHAT = [{"role": "user", "content": "Où ça? 日本\u2028語"}, {"role": "assistant", "content": "Ici"}]
 
 
@@ -47,10 +49,6 @@ async def sessions():
         yield runtime.sessions
 
 
-def jsonl(*items, end="\n"):
-    return "".join(json.dumps(item, ensure_ascii=False) + end for item in items)
-
-
 def calling(*calls):
     listed = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": "{}"}}
@@ -69,22 +67,6 @@ async def exported(session):
 
 async def said(session):
     return [(message.role, message.text) for message in await session.messages()]
-
-
-async def exchanges(session):
-    """Each call's name and result, having checked that the history is paired."""
-    found, waiting, seen = [], {}, set()
-    for message in await session.messages():
-        if message.role == "tool":
-            found.append((waiting.pop(message.call_id), message.result.outcome, message.text))
-        else:
-            assert not waiting
-            waiting = {call.id: call.name for call in message.tool_calls}
-            assert len(waiting) == len(message.tool_calls)
-            assert seen.isdisjoint(waiting)
-            seen.update(waiting)
-    assert not waiting
-    return found
 
 
 # Our own files
@@ -443,10 +425,4 @@ ITEMS = st.builds(
 @settings(max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(ITEMS, max_size=5))
 async def test_any_file_is_either_refused_by_line_or_gives_a_paired_history(items):
-    async with Runtime(":memory:") as runtime:
-        try:
-            session = await runtime.sessions.import_text(jsonl(*items))
-        except InvalidArgument as refusal:
-            assert ", line " in str(refusal)
-        else:
-            await exchanges(session)
+    await check_refused_by_line_or_paired(items)

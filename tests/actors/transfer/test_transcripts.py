@@ -12,8 +12,17 @@ from tests.fake_openai import FakeOpenAI, history_fault
 from tests.plugins.models.asking import anthropic_fault, anthropic_reply, ollama_reply
 from tests.plugins.models.responses_wire import responses_fault, responses_reply
 
-from .test_importing import exchanges
-from .transcripts import CLAUDE_CODE, CODEX, items, jsonl, left_out, outline, said, user
+from .transcripts import (
+    CLAUDE_CODE,
+    CODEX,
+    check_refused_by_line_or_paired,
+    items,
+    jsonl,
+    left_out,
+    outline,
+    said,
+    user,
+)
 
 both = pytest.mark.parametrize("lines", [CLAUDE_CODE, CODEX], ids=["claude code", "codex"])
 
@@ -123,10 +132,4 @@ def transcripts(draw):
 @settings(max_examples=500, deadline=None, suppress_health_check=list(HealthCheck))
 @given(transcripts())
 async def test_a_damaged_transcript_is_refused_by_line_or_gives_a_paired_history(lines):
-    async with Runtime(":memory:") as runtime:
-        try:
-            session = await runtime.sessions.import_text(jsonl(*lines))
-        except InvalidArgument as refusal:
-            assert ", line " in str(refusal)
-        else:
-            await exchanges(session)
+    await check_refused_by_line_or_paired(lines)

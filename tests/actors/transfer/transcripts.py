@@ -2,11 +2,39 @@
 
 import json
 
+from greenroom import InvalidArgument, Runtime
+
 AT = "2026-03-01T09:00:00.000Z"
 
 
-def jsonl(*items):
-    return "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in items)
+def jsonl(*items, end="\n"):
+    return "".join(json.dumps(item, ensure_ascii=False) + end for item in items)
+
+
+async def exchanges(session):
+    """Each call's name and result, having checked that the history is paired."""
+    found, waiting, seen = [], {}, set()
+    for message in await session.messages():
+        if message.role == "tool":
+            found.append((waiting.pop(message.call_id), message.result.outcome, message.text))
+        else:
+            assert not waiting
+            waiting = {call.id: call.name for call in message.tool_calls}
+            assert len(waiting) == len(message.tool_calls)
+            assert seen.isdisjoint(waiting)
+            seen.update(waiting)
+    assert not waiting
+    return found
+
+
+async def check_refused_by_line_or_paired(items):
+    async with Runtime(":memory:") as runtime:
+        try:
+            session = await runtime.sessions.import_text(jsonl(*items))
+        except InvalidArgument as refusal:
+            assert ", line " in str(refusal)
+        else:
+            await exchanges(session)
 
 
 async def outline(session):
