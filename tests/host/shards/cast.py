@@ -18,11 +18,12 @@ class Reach(Plugin):
         self._folder = Path(folder)
 
     def provides(self):
-        @tool
+        @tool(idempotent=True)  # it is asked while shards are being killed
         async def place() -> str:
             """Say which process and node this is."""
             import ray
 
+            self._die_if_told("place")
             return f"<{os.getpid()} {ray.get_runtime_context().get_node_id()}>"
 
         @tool
@@ -49,15 +50,16 @@ class Reach(Plugin):
 
         audit = Subscriber("job.*", lambda event: self._note("audit", event.data), name="audit")
         picky = Subscriber("parcel.*", self._deliver, name="picky", concurrency=2, max_attempts=2)
-        return [place, effect, relay, branch, audit, picky, Subscriber("**", self._die_if_told)]
+        # The event is stored, and its caller has not heard.
+        fatal = Subscriber("**", lambda event: self._die_if_told(event.topic))
+        return [place, effect, relay, branch, audit, picky, fatal]
 
     def _deliver(self, event):
         (self._folder / "address").read_text()
         self._note("delivered", event.data)
 
-    def _die_if_told(self, event):
-        """The event is stored, and its caller has not heard."""
-        if (order := self._folder / f"die at {event.topic}").exists():
+    def _die_if_told(self, moment):
+        if (order := self._folder / f"die at {moment}").exists():
             order.unlink()
             os._exit(1)
 

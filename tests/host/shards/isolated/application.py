@@ -14,7 +14,7 @@ class Order(Struct):
     items: list[str]
 
 
-@tool
+@tool(idempotent=True)
 def process() -> str:
     """Say which process this is."""
     return f"<{os.getpid()}>"

@@ -72,8 +72,20 @@ def is_running(pid):
     return False
 
 
-def node_named(cluster, node_id):
-    return next(node for node in cluster.worker_nodes if node.node_id == node_id)
+@pytest.fixture
+def doomed(cluster):
+    """Finds a node by its id. A new one takes its place after the test, even one that fails."""
+    nodes = []
+
+    def find(node_id):
+        nodes.append(next(node for node in cluster.worker_nodes if node.node_id == node_id))
+        return nodes[-1]
+
+    yield find
+    for node in nodes:
+        if node in cluster.worker_nodes:
+            cluster.remove_node(node, allow_graceful=False)
+        add_node(cluster)
 
 
 async def test_a_shard_is_killed(front, tmp_path):
@@ -128,6 +140,14 @@ async def test_a_call_whose_reply_dies_with_its_shard_acts_once(front, tmp_path)
         assert said_by_user == ["once", "not repeated"]
 
 
+async def test_an_idempotent_tool_that_dies_with_its_shard_runs_on_the_next(front, tmp_path):
+    async with front(1) as host:
+        session = await host.sessions.create()
+        pid, _ = await place_of(session)
+        (tmp_path / "die at place").touch()
+        assert (await place_of(session))[0] != pid
+
+
 async def test_a_shard_is_killed_while_workflows_wait(front, tmp_path):
     async with front(1) as host:
         pid, _ = await place_of(await host.sessions.create())
@@ -150,22 +170,21 @@ async def test_a_shard_is_killed_while_workflows_wait(front, tmp_path):
         assert (await claim.result()).output == 7
 
 
-async def test_a_node_is_removed(front, cluster, tmp_path):
+async def test_a_node_is_removed(front, cluster, doomed, tmp_path):
     async with front() as host:
         probe = await host.sessions.create(id_on(0))
         _, node = await place_of(probe)
         async with load(host, tmp_path):
-            await asyncio.to_thread(cluster.remove_node, node_named(cluster, node), False)
+            await asyncio.to_thread(cluster.remove_node, doomed(node), False)
             while (await place_of(probe))[1] == node:
                 pass
-    add_node(cluster)
 
 
-async def test_a_frozen_shard_thaws_after_its_replacement_has_started(front, cluster, tmp_path):
+async def test_a_frozen_shard_thaws_after_its_replacement_has_started(front, doomed, tmp_path):
     async with front() as host:
         probe = await host.sessions.create(id_on(0))
         pid, node_id = await place_of(probe)
-        node = node_named(cluster, node_id)
+        node = doomed(node_id)
         raylet = node.all_processes["raylet"][0].process.pid
         async with load(host, tmp_path):
             for each in (pid, raylet):
@@ -176,8 +195,6 @@ async def test_a_frozen_shard_thaws_after_its_replacement_has_started(front, clu
             await eventually(lambda: not is_running(pid))
     [log] = Path(node.get_logs_dir_path()).glob(f"worker-*-{pid}.err")
     assert "journal.displaced" in log.read_text()
-    cluster.remove_node(node, allow_graceful=False)
-    add_node(cluster)
 
 
 async def test_shards_outlive_a_killed_front_end_and_the_next_one_joins_them(
