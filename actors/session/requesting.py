@@ -1,6 +1,7 @@
 """Makes one step's model requests: each in a slot of its model, and charged to its tenant."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -32,7 +33,7 @@ class Requester:
     """`slot` is the one that the step was admitted with. Its first request uses it."""
 
     def __init__(self, job: Job, slot: Slot | None) -> None:
-        self._job = job
+        self._job: Job = weakref.proxy(job)  # a cycle would keep its context until a collection
         self._slot = slot
         self._home = slot and slot.capacity
         self._tenant = job.state.listing.tenant

@@ -1,13 +1,16 @@
 """Large inputs wait in the journal and not in memory, and behave as small ones do."""
 
 import asyncio
+import gc
 import tracemalloc
+import weakref
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from greenroom import Agent, Image, LimitExceeded, Limits, MailboxFull, TurnOptions
 from greenroom.actors.session import backlog
+from greenroom.plugins.loops import ChatLoop
 from tests.scripting import Gate, Script, texts
 from tests.simulation.world import simulate
 
@@ -49,6 +52,25 @@ async def test_a_queued_input_is_let_go_of_once_it_is_stored(host):
         tracemalloc.stop()
     made_here = snapshot.filter_traces([tracemalloc.Filter(True, __file__)])
     assert sum(trace.size for trace in made_here.traces) < 5 * LARGE
+
+
+async def test_a_step_lets_go_of_its_context_without_the_garbage_collector(host):
+    steps = []
+
+    class Watched(ChatLoop):
+        async def step(self, step):
+            steps.append(weakref.ref(step))
+            return await super().step(step)
+
+    runtime = await host.start(Agent(model=Script("one", "two"), loop=Watched()))
+    session = await runtime.sessions.create()
+    gc.disable()
+    try:
+        for text in "ab":
+            await (await session.send(text)).result()
+        assert len(steps) == 2 and steps[0]() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("restart", [False, True])
