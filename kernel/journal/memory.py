@@ -26,15 +26,18 @@ class _Session(Generic[E]):
         self.keys: dict[str, int] = {}
         self.snapshot: bytes | None = None
         self.size = 0
-        self._words: set[bytes] = set()
-        self._worded = 0
+        self.words: set[bytes] = set()
+        self.indexed = 0
+        """How many events `words` covers. A search adds the rest: most sessions never meet one."""
 
-    def words(self, view: View[E]) -> set[bytes]:
-        """Gathered when a search asks, since most of these sessions are never searched."""
-        texts = filter(None, map(view.text, self.events[self._worded :]))
-        self._words |= indexed_words(" ".join(texts))
-        self._worded = len(self.events)
-        return self._words
+
+def _index(sessions: Iterable[_Session[E]], view: View[E]) -> None:
+    """It runs on a thread, while the sessions may gain events."""
+    for session in sessions:
+        start, end = session.indexed, len(session.events)
+        for text in filter(None, map(view.text, session.events[start:end])):
+            session.words |= indexed_words(text)
+        session.indexed = end
 
 
 class MemoryJournal(Generic[E]):
@@ -145,10 +148,11 @@ class MemoryJournal(Generic[E]):
         return _latest((session.entry for session in self._matching(query)), query.limit)
 
     async def search(self, text: str, limit: int, tenant: str | None = None) -> list[E]:
-        wanted, visible = wanted_words(text), self._matching(Query(tenant=tenant))
-        return _latest(
-            (s.entry for s in visible if wanted and wanted <= s.words(self._view)), limit
-        )
+        wanted, query = wanted_words(text), Query(tenant=tenant)
+        if behind := [s for s in self._matching(query) if s.indexed < len(s.events)]:
+            await asyncio.to_thread(_index, behind, self._view)
+        visible = self._matching(query)
+        return _latest((s.entry for s in visible if wanted and wanted <= s.words), limit)
 
     def _matching(self, query: Query) -> Iterable[_Session[E]]:
         sessions = self._all()

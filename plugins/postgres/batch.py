@@ -24,7 +24,7 @@ class Batch(Generic[E]):
         self._owned = owned
         self.position = position
         self.size = 0
-        self.events: list[rows.Row] = []
+        self._added: list[tuple[Event, str | None, int, int, bytes]] = []
         self.entries: dict[str, E] = {}
         self.partitions: set[int] = set()
 
@@ -47,13 +47,17 @@ class Batch(Generic[E]):
         lines = [Codec.encode(event, position, last - position) for position, event in placed]
         if (partition := partition_of(entry.root)) not in self._owned:
             raise not_ours(session_id)
-        self.events += [
-            rows.event_row(view, event, entry.tenant, partition, position, line)
+        self._added += [
+            (event, entry.tenant, partition, position, line)
             for (position, event), line in zip(placed, lines, strict=True)
         ]
         self.position, self.entries[session_id] = last, entry
         self.size += sum(map(len, lines))
         self.partitions.add(partition)
+
+    def events(self) -> list[rows.Row]:
+        """It finds the words of every text, which takes long for a large batch."""
+        return [rows.event_row(self._view, *each) for each in self._added]
 
     def sessions(self) -> list[rows.Row]:
         return [rows.session_row(new, self._stored.get(name)) for name, new in self.entries.items()]

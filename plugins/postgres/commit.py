@@ -34,7 +34,7 @@ _log = Log(__name__)
 _CACHED_ENTRIES = 20_000
 _MOST_APPENDS, _MOST_BYTES = 2048, 16 << 20
 _QUIET_ITERATIONS, _LONGEST_WAIT, _FULL_BATCH = 4, 24, 64
-_MANY_EVENTS = 2048
+_MANY_EVENTS, _MANY_BYTES = 2048, 512 << 10  # more are prepared on a thread
 _CLOSING_SECONDS = 5.0
 
 _LOAD = "select entry from sessions where id = any($1)"
@@ -185,9 +185,11 @@ class Committer(Generic[E]):
                 refusals[count] = refused[session_id]
             if batch.size >= _MOST_BYTES:
                 break
-        if batch.events:
-            columns = rows.columns(batch.events, batch.sessions())
-            await self._commit(rows.COMMIT, batch.partitions, batch.events[-1], *columns)
+        if batch.size:
+            is_large = batch.size > _MANY_BYTES
+            events = await asyncio.to_thread(batch.events) if is_large else batch.events()
+            columns = rows.columns(events, batch.sessions())
+            await self._commit(rows.COMMIT, batch.partitions, events[-1], *columns)
         cache = self.cache
         for session_id, entry in batch.entries.items():
             cache[session_id] = entry

@@ -6,13 +6,22 @@ and adds a fixture `reopen`: `await reopen(journal)` closes it and returns a new
 """
 
 import asyncio
+import threading
 
 import pytest
 
 from greenroom.bus import Event, RuntimeStopped
 from greenroom.bus.state import Span, SubscriptionState
 from greenroom.kernel.errors import JournalError, SessionExists, SessionNotFound
-from greenroom.kernel.journal import AT_ONCE, DELETED, Deleted, Query, partition_of, short_hash
+from greenroom.kernel.journal import (
+    AT_ONCE,
+    DELETED,
+    Deleted,
+    Query,
+    partition_of,
+    short_hash,
+    terms,
+)
 from tests.kernel.journal.notes import NotesEntry, at, drain, history, marked, noted, opened, write
 
 ODD_IDS = ["a:b", "a_b", "A", "a", "../x", ".", "a/b", "a\\b", "a\0b", "a\nb", "%", "語" * 512]
@@ -249,6 +258,19 @@ class Conformance:
         await write(journal, "b", " ".join(words))
         assert await found(journal, " ".join(words)) == ["b", "a"]
         assert await found(journal, " ".join([*words[::100], "z"])) == ["a"]
+
+    async def test_a_long_text_is_not_indexed_on_the_event_loop(self, journal, monkeypatch):
+        split, on_the_loop, loop_thread = terms._words, [], threading.current_thread()
+
+        def watched(text, sizes):
+            if threading.current_thread() is loop_thread:
+                on_the_loop.append(len(text))
+            return split(text, sizes)
+
+        monkeypatch.setattr(terms, "_words", watched)
+        await write(journal, "a", "word " * 200_000 + "parcel")
+        assert await found(journal, "parcel") == ["a"]
+        assert sum(on_the_loop) < 100
 
     async def test_a_metadata_filter_follows_changes_and_deletes(self, journal):
         for name in "abc":
