@@ -41,11 +41,14 @@ class Meter:
         model: Model | None,
         prompt: Sequence[Message],
         show: Callable[[ev.Live], None] | None,
+        check_budget: Callable[[], None] | None = None,
     ) -> None:
         self._agents = agents
         self.model = model
         self._prompt = prompt
         self.show = show
+        self.check_budget = check_budget
+        """For a model that makes several requests to call before each. Raises `TurnFailed`."""
         self._text = bytearray()  # a list of small pieces would take many times their size
         self._reasoning = bytearray()
         self._size = 0
@@ -82,6 +85,10 @@ class Meter:
         self._text, self._reasoning, self._size, self._usage = bytearray(), bytearray(), 0, NO_USAGE
         if self.show:
             self.show(ev.TurnReset())
+
+    def close(self) -> None:
+        """Ignore late deltas, and let go of the step."""
+        self.show = self.check_budget = None
 
     @property
     def has_text(self) -> bool:

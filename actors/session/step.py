@@ -98,7 +98,7 @@ class StepJob(Job):
             if self.run_log:
                 self.run_log.closed, self.run_log = True, None
             for meter in self._meters:
-                meter.show = None  # ignores late deltas, and breaks a reference cycle
+                meter.close()
 
     def prepare_to_compact(self) -> None:
         """Take an idle session's whole context, or a busy one's up to its last round."""
@@ -189,7 +189,8 @@ class StepJob(Job):
         return await self._ask(model, request, self._new_meter(model, request, stream))
 
     def _new_meter(self, model: Model, request: ModelRequest, stream: bool) -> Meter:
-        meter = Meter(self.services.agents, model, request.messages, self._show if stream else None)
+        show = self._show if stream else None
+        meter = Meter(self.services.agents, model, request.messages, show, self._check_budgets)
         self._meters += (meter,)
         return meter
 
@@ -242,7 +243,7 @@ class StepJob(Job):
         taken = [meter for meter in self._meters if any(meter.model is it for it in models)]
         self._meters = tuple(meter for meter in self._meters if meter not in taken)
         for meter in taken:
-            meter.show = None
+            meter.close()
         return _draft_of(taken, None)
 
     async def _release(self, screen: AnswerScreen, reply: Reply) -> Reply:

@@ -12,7 +12,8 @@ word their reasons in too many ways to list. The causes are ruled out in this or
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from math import inf
 
 from msgspec import Struct, structs
@@ -69,6 +70,8 @@ class Refusals:
     ) -> ModelReply:
         """Ask, and go on without whatever is refused. The first `known` messages stay as given."""
         sent = self.omissions.apply(request, known)
+        if check_budget := getattr(stream, "check_budget", None):  # a session's stream has it
+            ask = partial(_ask_after, check_budget, ask)
         experiments = Experiments(ask, request, stream)
         while isinstance(answer := await _answer(ask, sent, stream), Refusal):
             if not await _Inquiry(self, experiments, sent, answer).leave_out_cause():
@@ -193,6 +196,13 @@ class _Inquiry(Struct):
 
     def _warn(self, what: str, **fields: object) -> None:
         log.warning(f"{what} is refused, and is left out", model=self.refusals.model, **fields)
+
+
+def _ask_after(
+    check: Callable[[], None], ask: Ask, request: ModelRequest, stream: ModelStream
+) -> Awaitable[ModelReply]:
+    check()
+    return ask(request, stream)
 
 
 async def _answer(ask: Ask, request: ModelRequest, stream: ModelStream) -> ModelReply | Refusal:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from msgspec.structs import replace
 
-from greenroom import Agent, Runtime, tool
+from greenroom import Agent, Budget, Runtime, tool
 from greenroom.actors import (
     ContextOverflow,
     Document,
@@ -259,6 +259,22 @@ async def test_a_refused_result_is_left_out_and_the_experiments_are_counted_but_
     assert outcome.text == "".join(deltas) == "Sorry." and "forbidden" in stored[2].text
     assert len(answered) > 2 and outcome.usage.total_tokens == 15 * len(answered)
     assert stored[-1].usage.total_tokens == 15
+
+
+async def test_experiments_stop_once_the_budget_is_spent():
+    answered = []
+
+    def reply(body):
+        if "forbidden" in json.dumps(body):
+            return NO
+        answered.append(body)
+        return "OK"
+
+    async with session_on(reply, budget=Budget(tokens=40)) as (session, _):
+        await say(session, "Remember the parcel.")
+        answered.clear()
+        outcome = await say(session, "word " * 30_000 + "forbidden")
+    assert (outcome.reason, outcome.usage.total_tokens, len(answered)) == ("budget", 45, 3)
 
 
 async def test_an_experiment_hangs_up_on_a_long_answer_and_estimates_it(connect):
