@@ -347,3 +347,4 @@ class SessionActor(VirtualActor):
         self.on_cut_off()
         if self._state and (due := self._state.listing.next_due()):
             self._alarm.expect(due)
+        self._state = None  # the actor is in a cycle, which only a collection frees

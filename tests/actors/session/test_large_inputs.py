@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from greenroom import Agent, Image, LimitExceeded, Limits, MailboxFull, TurnOptions
+from greenroom.actors.rules.state import SessionState
 from greenroom.actors.session import backlog
 from greenroom.plugins.loops import ChatLoop
 from tests.scripting import Gate, Script, texts
@@ -54,7 +55,14 @@ async def test_a_queued_input_is_let_go_of_once_it_is_stored(host):
     assert sum(trace.size for trace in made_here.traces) < 5 * LARGE
 
 
-async def test_a_step_lets_go_of_its_context_without_the_garbage_collector(host):
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def test_a_step_lets_go_of_its_context_when_it_ends(host, no_collector):
     steps = []
 
     class Watched(ChatLoop):
@@ -64,13 +72,20 @@ async def test_a_step_lets_go_of_its_context_without_the_garbage_collector(host)
 
     runtime = await host.start(Agent(model=Script("one", "two"), loop=Watched()))
     session = await runtime.sessions.create()
-    gc.disable()
-    try:
-        for text in "ab":
-            await (await session.send(text)).result()
-        assert len(steps) == 2 and steps[0]() is None
-    finally:
-        gc.enable()
+    for text in "ab":
+        await (await session.send(text)).result()
+    assert len(steps) == 2 and steps[0]() is None
+
+
+async def test_a_session_lets_go_of_its_history_when_it_sleeps(host, no_collector):
+    def in_memory():
+        states = (each for each in gc.get_objects() if type(each) is SessionState)
+        return {state.listing.id for state in states} & {"sleeper", "newcomer"}
+
+    runtime = await host.start(Agent(model="offline"), max_active=1)
+    await (await runtime.sessions.create("sleeper")).add_message("user", "hello")
+    await runtime.sessions.create("newcomer")
+    assert in_memory() == {"newcomer"}
 
 
 @pytest.mark.parametrize("restart", [False, True])
