@@ -21,6 +21,7 @@ from ..ports.agent import Agent
 from ..ports.session import SessionCalls
 from ..rules import calls, closing, record, runs, turns
 from ..rules.state import SessionState
+from ..session import backlog
 from ..session.mail import Inspect, PendingReplies
 from ..session.requests import CheckedAnswer, CheckedEdit, CompactNow
 from ..transfer import exporting, forking
@@ -131,10 +132,12 @@ class Session(SessionCalls):
         agents = self._ports.agents
         once = inputs.accepted(settings, agents, text, key, metadata, "queue", options, None, ())
         id, _ = await self._ask(turns.Send(replace(once, due=due, cron=cron, zone=zone)))
-        return Timer(id, due, once.text, cron, zone)
+        stored = await backlog.read(self._store.journal_of(self._id), self._id, id)
+        # An `on_input` hook may have rewritten the text.
+        return Timer(id, due, stored.text if stored.cron else once.text, cron, zone)
 
     async def timers(self) -> list[Timer]:
-        return await reading.with_texts(self._store, self.id, await self._inspect(reading.timers))
+        return await reading.with_texts(self._store, self._id, await self._inspect(reading.timers))
 
     async def cancel_timer(self, turn_id: str) -> None:
         is_timer = self._id_of(turn_id, "turn") in (await self._store.listing(self._id)).timers

@@ -133,3 +133,10 @@ async def test_a_long_fork_lets_other_sessions_work_and_survives_a_restart(host)
 def test_every_promise_is_kept_through_crashes_when_every_input_counts_as_large(monkeypatch, seeds):
     monkeypatch.setattr(backlog, "_SMALL_BYTES", 0)
     assert {seed: broken for seed in seeds if (broken := simulate(seed).record.broken)} == {}
+
+
+async def test_a_large_timer_of_a_tenant_is_listed_with_its_text(host):
+    await host.session()
+    session, text = await host.runtime.tenant("acme").sessions.create("s"), "long " * 5000
+    await session.send(text, at=TOMORROW)
+    assert [timer.text for timer in await session.timers()] == [text]
