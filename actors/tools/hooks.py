@@ -40,6 +40,10 @@ _POINT_OF: dict[str, Point] = {
 }
 
 
+class _WrongVerdict(TypeError):
+    """A hook returned what it may not. Unlike a hook's own error, its text holds no content."""
+
+
 class _Caller:
     """Calls one hook. A blocking one has threads of its own, so when stuck it starves no other."""
 
@@ -152,7 +156,7 @@ class Hooks:
     ) -> ModelRequest | Deny:
         def rewritten(old: ModelRequest, new: object) -> ModelRequest:
             if not isinstance(new, ModelRequest):
-                raise TypeError("a request is rewritten as a ModelRequest")
+                raise _WrongVerdict("a request is rewritten as a ModelRequest")
             return new
 
         return await self._judge("before_model", request, context, rewritten)
@@ -186,7 +190,12 @@ class Hooks:
                     changed = rewritten(subject, verdict.subject)
                     subject = subject if changed == subject else changed
                 elif verdict is not None:
-                    raise TypeError(f"a hook at {point} returns None, Deny or Rewrite")
+                    raise _WrongVerdict(
+                        f"it returned {type(verdict).__name__}, not None, Deny(...) or Rewrite(...)"
+                    )
+            except _WrongVerdict as error:
+                _log_failure(caller.hook, context, error, problem=str(error))
+                return Deny(f"the hook {caller.hook.name} failed: {error}")
             except (Exception, SystemExit) as error:
                 _log_failure(caller.hook, context, error)
                 return Deny(f"the hook {caller.hook.name} failed with {type(error).__name__}")
@@ -208,11 +217,11 @@ def _only_change(old: ToolCall | ToolResult, new: Any, field: str) -> Any:
     if not isinstance(new, type(old)):
         return new
     if replace(new, **{field: getattr(old, field)}) != old:
-        raise TypeError(f"a hook can change only the {field} of a {type(old).__name__}")
+        raise _WrongVerdict(f"a hook can change only the {field} of a {type(old).__name__}")
     return getattr(new, field)
 
 
-def _log_failure(hook: Hook, context: Context[Any], error: BaseException) -> None:
+def _log_failure(hook: Hook, context: Context[Any], error: BaseException, **fields: str) -> None:
     log.error(
         "hook failed",
         hook=hook.name,
@@ -220,4 +229,5 @@ def _log_failure(hook: Hook, context: Context[Any], error: BaseException) -> Non
         session_id=context.session_id,
         turn_id=context.turn_id,
         **failure_fields(error),
+        **fields,
     )

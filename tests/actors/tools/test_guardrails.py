@@ -78,6 +78,19 @@ async def test_what_on_input_removes_never_reaches_the_disk(host):
     assert host.model.seen[0][-1].text == "pay with ****"
 
 
+async def test_a_new_schedule_has_the_text_that_was_stored(host):
+    session = await host.session(runtime=hooks("on_input", mask))
+    timer = await session.schedule(f"charge {SECRET}", cron="0 0 1 1 *")
+    assert timer.text == "charge ****" and await session.timers() == [timer]
+
+
+async def test_a_hook_that_returns_bare_text_is_told_what_to_return(host, caplog):
+    session = await host.session(runtime=hooks("on_input", lambda text, context: text))
+    with pytest.raises(InputDenied, match=r"returned str, not None, Deny\(...\) or Rewrite"):
+        await session.send(SECRET)
+    assert "returned str" in caplog.text and SECRET not in caplog.text
+
+
 @pytest.mark.parametrize("hook, reason", [(refuse, "a card number"), (fail, "ValueError")])
 async def test_a_denied_input_raises_and_stores_nothing(host, hook, reason):
     session = await host.session(runtime=hooks("on_input", hook))
