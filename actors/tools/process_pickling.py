@@ -7,10 +7,11 @@ copy of any application that lacks a `__main__` guard.
 
 import dataclasses
 import io
+import marshal
 import sys
 from functools import cache
 from importlib import import_module
-from types import FunctionType, new_class
+from types import CodeType, FunctionType, new_class
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -71,6 +72,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if id(thing) in _SENTINELS:
             return getattr, _SENTINELS[id(thing)]
+        if isinstance(thing, CodeType):  # cloudpickle drops the file's name, which the log needs
+            return marshal.loads, (marshal.dumps(thing),)
         if isinstance(thing, FunctionTool):
             return _itself, (thing.function,)
         if isinstance(thing, _FUNCTIONS) and at_top_of_module(thing):

@@ -50,6 +50,16 @@ def act(how: str, context: Context) -> object:
         return os.getpid()
 
 
+async def test_the_log_names_the_file_of_a_tool_that_was_copied_to_its_worker(tmp_path, caplog):
+    @tool(isolation="process")
+    def divide() -> float:
+        return 1 / 0
+
+    async with calling(tmp_path, tools=[divide]) as call:
+        await call.error("divide")
+    assert f"{__file__}:{divide.function.__code__.co_firstlineno + 2}" in caplog.text
+
+
 async def test_results_errors_and_prints_leave_the_worker_in_place(tmp_path, capfd):
     async with calling(tmp_path, tools=[act], deps=threading.Lock()) as call:
         pid = await call.ok("act", how="pid")
