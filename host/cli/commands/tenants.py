@@ -94,11 +94,14 @@ async def delete(settings: Settings, tenant: str, yes: bool) -> int:
             if not await keyboard.confirm(keys, f"Erase all of {tenant}, its ledger too?"):
                 terminal.note("Nothing was deleted.")
                 return FAILED
-        await account.delete()
+        existed = bool(await account.sessions.tenants())
+        await account.delete()  # even so: a delete that was cut off may have left its folder
     if settings.json:
-        terminal.out_json({"deleted": tenant})
+        terminal.out_json({"deleted": tenant if existed else None})
     else:
-        terminal.out(f"Deleted the tenant {tenant}.")
+        terminal.out(
+            f"Deleted the tenant {tenant}." if existed else f"There is no tenant {tenant}."
+        )
     return OK
 
 

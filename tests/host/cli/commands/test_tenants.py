@@ -47,8 +47,14 @@ def test_a_quota_keeps_the_limits_that_are_not_named(cli, refused):
 
 def test_a_tenant_is_deleted_only_on_a_clear_yes(cli, refused, spent):
     assert "--yes" in refused("tenants", "delete", "acme")
-    cli("tenants", "delete", "acme", "--yes")
+    assert "Deleted" in cli("tenants", "delete", "acme", "--yes").out
     assert owners(cli) == ["globex"]
+
+
+def test_a_mistyped_tenant_is_not_said_to_be_deleted(cli, spent):
+    assert cli("tenants", "delete", "acmee", "--yes").out == "There is no tenant acmee.\n"
+    assert json.loads(cli("tenants", "delete", "acmee", "--yes", "--json").out) == {"deleted": None}
+    assert sorted(owners(cli)) == ["acme", "globex"]
 
 
 @pytest.mark.slow
