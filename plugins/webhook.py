@@ -12,6 +12,7 @@ import msgspec
 from yarl import URL
 
 from greenroom.actors import shown
+from greenroom.actors.events import LIVE
 from greenroom.bus import Event, GreenroomError, InvalidArgument, Log, Start
 from greenroom.kernel import Plugin, Subscriber
 
@@ -74,6 +75,8 @@ class Webhook(Plugin):
         self._keys = _keys(os.environ.get(SECRET_VARIABLE, "") if secret is None else secret)
         self._timeout = timeout
         pattern = " | ".join(topics)
+        if live := sorted(LIVE.keys() & pattern.split()):
+            raise InvalidArgument(f"a webhook sends stored events, and {live[0]} is not stored")
         self._sends_history = _HISTORY in pattern.split()
         self._subscriber = Subscriber(pattern, self._post, name, start, concurrency, max_attempts)
         self._http: aiohttp.ClientSession | None = None

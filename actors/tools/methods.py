@@ -73,6 +73,11 @@ class InstanceTool(_BoundMethod):
         super().__init__(method, attribute, actor.type, actor)
         self.actor = actor
         if actor.scope == "runtime":
+            if method.concurrency < actor.pool:
+                raise InvalidArgument(
+                    f"the concurrency of {actor.name}.{attribute} is below its pool of "
+                    f"{actor.pool}, which all its methods share; make the pool smaller"
+                )
             self.concurrency = actor.pool
         else:
             self.concurrency = method.concurrency

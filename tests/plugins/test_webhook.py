@@ -110,6 +110,7 @@ async def test_a_saved_history_is_sent_only_if_it_is_named(back_end, topics):
         {"url": "hunter2"},
         {"topics": []},
         {"topics": ["a.**.b"]},
+        {"topics": ["turn.finished", "turn.delta"]},
         {"timeout": 0},
     ],
 )

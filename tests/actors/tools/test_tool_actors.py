@@ -226,6 +226,12 @@ class Stateless(DurableActor):
     def nothing(self) -> None: ...
 
 
+@tool_actor(pool=4)
+class Crowded(LoopActor):
+    @tool(concurrency=1)
+    def alone(self) -> None: ...
+
+
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
@@ -234,6 +240,7 @@ class Stateless(DurableActor):
         (lambda: tool_actor(dict), "not a subclass of LoopActor"),
         (lambda: basket(LoopActor, name="a$$b"), "1 to 64"),
         (lambda: basket(DurableActor, pool=2), "cannot have a pool"),
+        (lambda: actor_tools(Crowded), "below its pool of 4"),
         (lambda: actor_tools(Stateless), "needs an annotation"),
         (lambda: actor_tools(LoopActor), "no method that is marked"),
         (lambda: actor_tools(type("T", (pykka.ThreadingActor,), {"m": Slow.hang})), "LoopActor"),
