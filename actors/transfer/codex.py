@@ -17,8 +17,15 @@ from .responses_items import read_fragment, whole_replies
 _SETUP = (
     *("<environment_context>", "<user_instructions>", "# AGENTS.md instructions"),
     *("<skill>", "<turn_aborted>", "<recommended_plugins>"),
+    "Warning: apply_patch was requested via ",
+    "Warning: The maximum number of unified exec processes ",
+    "Warning: Your account was flagged for potentially high-risk ",
 )
-_NOTICES = ("<user_shell_command>", "<subagent_notification>")
+# The second kind is part of the conversation, but a rollback does not count it as a turn.
+_NOTICES = (
+    *("<user_shell_command>", "<subagent_notification>", "<hook_prompt"),
+    *("<codex_internal_context", "<goal_context>"),
+)
 _REPEATS = (
     *("user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content"),
     "item_completed",
@@ -59,6 +66,8 @@ class _Rollout:
         match line.get("type"), payload:
             case "response_item", dict():
                 self._take_item(reading.checked(payload), place, read_time(line))
+            case "inter_agent_communication", dict():
+                self._take_agent_message(reading.checked(payload), place, read_time(line))
             case "compacted", dict():
                 self._take_compaction(reading.checked(payload), place, read_time(line))
             case "event_msg", {"type": "thread_rolled_back", "num_turns": int(turns)}:
@@ -86,6 +95,9 @@ class _Rollout:
     def _take_item(self, item: dict[str, Any], place: slice, at: datetime | None) -> None:
         is_fragment = item.get("type", "message") != "message"
         match item:
+            case {"type": "agent_message"}:
+                self._take_agent_message(item, place, at)
+                return
             case {"output": {"content": content, "success": success}}:
                 item = item | {"output": content, "status": "failed" if success is False else None}
         for message in read_fragment(item, self._reading) if is_fragment else self._said(item):
@@ -93,6 +105,16 @@ class _Rollout:
                 self._turns.append(len(self.entries))
             model = self._model if message.role == "assistant" else None
             self.entries.append(Entry(place, replace(message, at=at, model=model), is_fragment))
+
+    def _take_agent_message(self, item: dict[str, Any], place: slice, at: datetime | None) -> None:
+        """A subagent's task or its answer. Codex counts it as a turn, even if it is encrypted."""
+        self._turns.append(len(self.entries))
+        if not (blocks := listed(item.get("content"))):
+            self._reading.leave_out("agent_message item")
+            return
+        said = {"role": "user", "content": blocks, "author": item.get("author")}
+        for message in read_messages(said, self._reading):
+            self.entries.append(Entry(place, replace(message, at=at)))
 
     def _said(self, item: dict[str, Any]) -> Iterator[Message]:
         role, blocks = item.get("role"), listed(item.get("content"))

@@ -18,6 +18,7 @@ from .transcripts import (
 
 TURNS = [said("user", "u1"), said("assistant", "a1"), said("user", "u2"), said("assistant", "a2")]
 ENCRYPTED = {"type": "compaction", "encrypted_content": "gAAA"}
+UNDO = rollout("event_msg", type="thread_rolled_back", num_turns=1)
 
 
 async def test_a_rollout_gives_its_conversation_and_counts_the_rest(sessions):
@@ -55,6 +56,55 @@ async def test_a_rollback_undoes_the_users_last_turns(sessions, turns, kept, und
     session = await sessions.import_text(jsonl(*lines))
     assert await outline(session) == [*kept.split(), "u3"]
     assert (await left_out(session)).get("abandoned branch", 0) == undone
+
+
+@pytest.mark.parametrize(
+    ("text", "is_kept"),
+    [
+        ("Warning: apply_patch was requested via shell. Use the tool.", False),
+        ("Warning: The maximum number of unified exec processes is near.", False),
+        ('<codex_internal_context source="goal">Ship it</codex_internal_context>', True),
+        ('<hook_prompt hook_run_id="1">Run the tests</hook_prompt>', True),
+    ],
+)
+async def test_what_codex_writes_in_the_users_name_is_no_turn(sessions, text, is_kept):
+    lines = items(*TURNS, said("user", text), said("assistant", "a3"))
+    whole = await sessions.import_text(jsonl(*lines))
+    assert await outline(whole) == ["u1", "a1", "u2", "a2", *[text] * is_kept, "a3"]
+    undone = await sessions.import_text(jsonl(*lines, UNDO))
+    assert await outline(undone) == ["u1", "a1"]
+
+
+def from_agent(*content):
+    return rollout("response_item", type="agent_message", author="/root/scout", content=content)
+
+
+SEALED = {"type": "encrypted_content", "encrypted_content": "gAAA"}
+
+
+@pytest.mark.parametrize(
+    ("line", "kept", "counts"),
+    [
+        (from_agent({"type": "input_text", "text": "Found"}), ["Found"], {}),
+        (
+            rollout("inter_agent_communication", author="/root/scout", content="Found"),
+            ["Found"],
+            {},
+        ),
+        (from_agent(SEALED), [], {"encrypted_content part": 1}),
+        (from_agent(), [], {"agent_message item": 1}),
+    ],
+    ids=["item", "line", "encrypted", "empty"],
+)
+async def test_a_message_from_another_agent_is_kept_and_is_a_turn(sessions, line, kept, counts):
+    lines = [*items(*TURNS), line, *items(said("assistant", "a3"))]
+    whole = await sessions.import_text(jsonl(*lines))
+    assert [(m.role, m.text, m.metadata) for m in (await whole.messages())[4:-1]] == [
+        ("user", text, {"author": "/root/scout"}) for text in kept
+    ]
+    assert await left_out(whole) == counts
+    undone = await sessions.import_text(jsonl(*lines, UNDO))
+    assert await outline(undone) == ["u1", "a1", "u2", "a2"]
 
 
 @pytest.mark.parametrize(
