@@ -40,6 +40,10 @@ def blob(data, media_type):
         (b"%PDF-1.7 \xff", "application/pdf", b"%PDF-1.7 \xff", "application/pdf"),
         (b"%PDF-1.7 \xff", None, b"%PDF-1.7 \xff", "application/pdf"),
         ("a;é".encode("utf-16"), "text/CSV; charset=utf-16", "a;é".encode(), "text/csv"),
+        ("é,b".encode("latin-1"), "text/csv; charset=ISO-8859-1", "é,b".encode(), "text/csv"),
+        ("é,b".encode(), "text/csv; charset=ascii", "é,b".encode(), "text/csv"),
+        ("é,b".encode(), 'text/csv; charset="unheard-of"', "é,b".encode(), "text/csv"),
+        (b"%PDF-1.7 \xff", "application/pdf; charset=latin-1", b"%PDF-1.7 \xff", "application/pdf"),
         (b'{"a": 1}', "application/ld+json", b'{"a": 1}', "text/plain"),
     ],
 )
