@@ -144,7 +144,8 @@ def _transcribe(message: Message) -> str:
         f"calls {c.name} {msgspec.json.encode(c.arguments).decode()}" for c in message.tool_calls
     )
     documents = (
-        f"attaches {each.name or 'a file'}: {ends_of(each.text or '(a PDF)', _LONGEST_RESULT)}"
+        f"attaches {each.name or 'a file'}: "
+        + ("(a PDF)" if each.text is None else ends_of(each.text, _LONGEST_RESULT))
         for each in message.documents
     )
     text = ends_of(message.text, _LONGEST_RESULT) if r else message.text

@@ -70,6 +70,14 @@ async def test_a_document_larger_than_the_window_is_cut_or_noted(host, data, not
     assert (await say(session, documents=[Document.from_bytes(data)])).text == "True"
 
 
+async def test_a_summary_is_told_which_documents_are_pdfs(host):
+    echo = FunctionModel(lambda messages: messages[-1].text)
+    session = await host.session(model=FunctionModel(lambda _: "ok"), small_model=echo)
+    files = [Document(b"", "text/plain", "empty"), Document(b"%PDF-", "application/pdf", "scan")]
+    await say(session, documents=files)
+    assert "attaches empty: \nattaches scan: (a PDF)" in (await session.compact()).text
+
+
 async def test_a_users_own_message_is_never_cut_and_the_next_turn_goes_on(host):
     session = await host.session(model=with_window(3000, lambda _: "ok"))
     assert (await say(session, "word " * 10_000)).error == "too long"
