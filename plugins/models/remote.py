@@ -165,9 +165,12 @@ class RemoteModel(Model):
     def _wait_after(self, failure: Failure, retries: int) -> float:
         """Seconds until the next retry. Raises `ModelError` if the request must not be retried."""
         settings, capacity = self._endpoint.settings, self._endpoint.capacity
-        if not failure.transient:
-            raise self._error(failure)
         slot = capacity.held_slot()
+        if not failure.transient:
+            if slot and slot.has_fallback and failure.status and not failure.overflow:
+                # The next model hides this error, and a wrong key or name does not mend itself.
+                log.warning("model request is refused", model=self.name, status=failure.status)
+            raise self._error(failure)
         holds = settings.retries is None and slot and self._is_outage(failure)
         before_moving_on = 1 if settings.retries is None else settings.retries
         if slot and slot.has_fallback and (failure.wait or retries >= before_moving_on):

@@ -119,6 +119,17 @@ async def test_a_key_reaches_neither_the_journal_nor_the_logs(kind, tmp_path, ca
     assert KEY not in caplog.text + "".join(capfd.readouterr())
 
 
+@pytest.mark.parametrize("status", [401, 404])
+async def test_a_refusal_that_a_fallback_hides_is_logged_by_its_status(status, caplog):
+    async with FakeOpenAI(default=Fail(status, "the server's words")) as server:
+        agents, plugins = [Agent(model=["openai:m", "offline"])], [OpenAI(base_url=server.url)]
+        async with Runtime(":memory:", agents=agents, plugins=plugins) as runtime:
+            result = await (await (await runtime.sessions.create()).send("hi")).result()
+    assert result.status == "completed"
+    assert f"model='openai:m' status={status}" in caplog.text
+    assert "the server's words" not in caplog.text
+
+
 async def test_an_output_type_gives_a_validated_result():
     class Sum(msgspec.Struct):
         total: int
