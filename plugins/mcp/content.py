@@ -121,23 +121,16 @@ def _convert(block: _Block) -> Iterable[_Piece]:
 
 def _file(encoded: str, given_type: str | None, what: str, name: str) -> _Piece:
     media_type = (given_type or "").partition(";")[0].strip().lower()
-    with suppress(ValueError, InvalidArgument):
+    with suppress(ValueError, LookupError, InvalidArgument):
         data = base64.b64decode(encoded)
         if media_type in _MODEL_IMAGES:
             return Image(data, media_type)
         if _MAY_BE_DOCUMENT.fullmatch(media_type):
-            document = _document(data, given_type or "", well_formed(name)[:_LONGEST_NAME])
+            if media_type.startswith("text/") and (charset := _CHARSET.search(given_type or "")):
+                data = data.decode(charset[1]).encode()
+            document = Document.from_bytes(data, well_formed(name)[:_LONGEST_NAME])
             is_text = document.text is not None and re.fullmatch(
                 r"text/[a-z0-9.+-]{1,99}", media_type
             )
             return replace(document, media_type=media_type) if is_text else document
     return f"[{what} of type {given_type or 'unknown'}, which cannot be shown]"
-
-
-def _document(data: bytes, given_type: str, name: str) -> Document:
-    """A guess at the encoding of a short text is often wrong, so a stated one that fits wins."""
-    if (charset := _CHARSET.search(given_type)) and not data.startswith(b"%PDF-"):
-        with suppress(LookupError, ValueError):
-            text = data.decode(charset[1]).removeprefix("\ufeff")
-            return Document(text.encode(), "text/plain", name)
-    return Document.from_bytes(data, name)

@@ -41,14 +41,18 @@ def blob(data, media_type):
         (b"%PDF-1.7 \xff", None, b"%PDF-1.7 \xff", "application/pdf"),
         ("a;é".encode("utf-16"), "text/CSV; charset=utf-16", "a;é".encode(), "text/csv"),
         ("é,b".encode("latin-1"), "text/csv; charset=ISO-8859-1", "é,b".encode(), "text/csv"),
-        ("é,b".encode(), "text/csv; charset=ascii", "é,b".encode(), "text/csv"),
-        ("é,b".encode(), 'text/csv; charset="unheard-of"', "é,b".encode(), "text/csv"),
         (b"%PDF-1.7 \xff", "application/pdf; charset=latin-1", b"%PDF-1.7 \xff", "application/pdf"),
         (b'{"a": 1}', "application/ld+json", b'{"a": 1}', "text/plain"),
     ],
 )
 async def test_a_pdf_or_text_blob_becomes_a_document(data, given, stored, media_type):
     assert (await output(blob(data, given))).documents == [Document(stored, media_type, "my file")]
+
+
+@pytest.mark.parametrize("given", ["text/csv; charset=ascii", 'text/csv; charset="unheard-of"'])
+async def test_text_that_does_not_fit_its_charset_becomes_a_note_that_names_it(given):
+    result = await output(blob("é,b".encode(), given))
+    assert not result.documents and given in result.text
 
 
 @pytest.mark.parametrize(
