@@ -23,7 +23,7 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _INCLUDE_KEYS = ("includeTools", "allowedTools", "enabledTools", "enabled_tools", "tools")
 _EXCLUDE_KEYS = ("excludeTools", "disabledTools", "disabled_tools", "blockedTools")
-_COMMON_KEYS = ("type", "disabled", "enabled", "description", "$comment")
+_COMMON_KEYS = ("type", "legacyHandshake", "disabled", "enabled", "description", "$comment")
 _SHORTEST_SECRET = 8  # hiding a value such as "1" would garble a message, and protect nothing
 
 _Scalar = str | int | float | bool
@@ -93,6 +93,8 @@ class Server(Struct, frozen=True):
     filter: ToolFilter = ToolFilter()
     ignored: list[str] = []
     """The keys of its entry that have no effect."""
+    legacy: bool = False
+    """Open with `initialize`, even if it has a newer protocol."""
     tokens: deque[str] = msgspec.field(default_factory=lambda: deque(maxlen=8))
     """The access tokens that it was sent lately."""
 
@@ -112,6 +114,7 @@ class _Entry(Struct, rename="camel"):
     headers: dict[str, _Scalar | None] = {}
     oauth: bool | dict[str, Any] = True
     type: str = ""
+    legacy_handshake: bool = False
     disabled: bool = False
     enabled: bool = True
 
@@ -200,7 +203,8 @@ def read_entry(name: str, given: object, workspace: Path) -> Server | None:
     ignored = [
         key for key, value in fields.items() if key not in used and value not in ([], {}, "")
     ]
-    return Server(name, place, sorted(secrets, key=len, reverse=True), tools, ignored)
+    secrets.sort(key=len, reverse=True)
+    return Server(name, place, secrets, tools, ignored, entry.legacy_handshake)
 
 
 def _tool_filter(fields: Mapping[str, Any]) -> ToolFilter:

@@ -148,7 +148,7 @@ class Connection:
             self._transport = Http(self._server, place, self._auth, sse=is_older)
         return Client(
             self._transport.streams(),
-            mode="legacy" if is_older else "auto",
+            mode="legacy" if is_older or self._server.legacy else "auto",
             message_handler=notice,
             elicitation_callback=self._elicitations if self._timeouts.question else None,
             middleware=[self._screen, *([short_discovery] if isinstance(place, Program) else [])],

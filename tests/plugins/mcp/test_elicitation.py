@@ -77,6 +77,20 @@ async def agency(kind, **options):
         yield shop, host
 
 
+async def test_a_new_server_that_asks_in_the_old_way_works_with_the_legacy_handshake():
+    server = MCPServer("agency", log_level="CRITICAL")
+
+    @server.tool()
+    async def book(context: Context) -> int:
+        return (await context.elicit("How many?", Seats)).data.seats
+
+    async with served(server) as entry, hosting({"s": entry | {"legacyHandshake": True}}) as host:
+        session, turn, question = await host.asked("s__book")
+        await session.answer(question.id, {"seats": 2})
+        assert (await host.answer(session, turn)).text == "2"
+        assert not host.plugin.warnings
+
+
 @pytest.mark.parametrize("kind", ["http", pytest.param("old", marks=slow), "sse"])
 async def test_a_form_is_a_question_that_is_checked_answered_or_declined(kind):
     async with agency(kind) as (shop, host):
