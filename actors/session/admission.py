@@ -114,7 +114,8 @@ class Admission:
             return None
         after, slot = self._slots.get(state.listing.id, ("", None))
         if not (slot and after == turn.after and slot.capacity is capacity):
-            capacity.has_answered |= turn.held_since is not None  # before a restart
+            # Held before a restart. One that has a slot was held here, maybe for another model.
+            capacity.has_answered |= slot is None and turn.held_since is not None
             slot = self.join(state, capacity)
         return None if slot.granted else TurnPaused("model", model.name, capacity.problem)
 

@@ -317,3 +317,27 @@ async def test_a_full_queue_does_not_refuse_steering_which_adds_no_turn(host):
     running, _ = await send_to_new(runtime, "a", "b")
     steered = await (await runtime.sessions.get("a")).send("also", when_busy="steer")
     assert steered.id == running.id
+
+
+async def test_a_held_turn_that_moves_to_a_wrong_address_is_not_held_for_it(host):
+    async with FakeOpenAI() as gone:
+        wrong = OpenAI(base_url=gone.url, retry_delay=0.001)
+    away = limited(Script(ModelUnavailable("HTTP 503", 200)))
+    session = await host.session(model=away, runtime={"plugins": [wrong]})
+    turn = await session.send("go")
+    await waiting(session, "model")
+    await session.update(models={"large": "openai:m"})
+    assert "is the server running?" in (await turn.result(20)).error
+
+
+async def test_a_held_turn_is_held_again_if_its_server_is_silent_after_a_restart(host):
+    async with FakeOpenAI(default=Fail(503)) as server:
+        await (await over_http(host, server)).send("go")
+        await until(await host.runtime.sessions.get("s"), "turn.paused")
+        await host.stop()
+    again = OpenAI(base_url=server.url, retry_delay=0.001)
+    runtime = await host.start(Agent(model="openai:m"), plugins=[again])
+    async for event in (await runtime.sessions.get("s")).events():
+        assert event.topic != "turn.finished"
+        if event.topic == "turn.paused" and "cannot connect" in (event.data.error or ""):
+            break
