@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from greenroom.bus import Event, Log, failure_fields
 from greenroom.bus.copying import isolated
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import Limits, answer, well_formed
 
 from ..ports.hooks import Deny, Hook, Point, Rewrite
@@ -136,7 +137,7 @@ class Hooks:
                         hook=caller.hook.name,
                         point=caller.hook.point,
                         verdict=type(verdict).__name__,
-                        session_id=context.session_id,
+                        session_id=qualified(context.tenant, context.session_id),
                     )
             except (Exception, SystemExit) as error:
                 _log_failure(caller.hook, context, error)
@@ -226,7 +227,7 @@ def _log_failure(hook: Hook, context: Context[Any], error: BaseException, **fiel
         "hook failed",
         hook=hook.name,
         point=hook.point,
-        session_id=context.session_id,
+        session_id=qualified(context.tenant, context.session_id),
         turn_id=context.turn_id,
         **failure_fields(error),
         **fields,

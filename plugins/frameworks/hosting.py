@@ -23,6 +23,7 @@ from greenroom.actors import (
 )
 from greenroom.actors.events import HistorySaved, InputAccepted
 from greenroom.bus import GreenroomError, InvalidArgument, Log, failure_fields
+from greenroom.bus.tenancy import qualified
 
 from .adapter import Adapter
 from .turn import HostedTurn, Hosting
@@ -55,7 +56,8 @@ class HostedLoop(Loop):
             raise
         except Exception as error:
             context = step.context()
-            ids = {"session_id": context.session_id, "turn_id": context.turn_id}
+            stored_id = qualified(context.tenant, context.session_id)
+            ids = {"session_id": stored_id, "turn_id": context.turn_id}
             log.warning("agent failed", agent=step.agent.name, **ids, **failure_fields(error))
             raise TurnFailed(f"{type(error).__name__}: {error}") from error
         answer, output, limits = value or "", None, run_log.limits

@@ -19,6 +19,7 @@ from greenroom.actors import (
 )
 from greenroom.actors.events import InputAccepted
 from greenroom.bus import GreenroomError, InvalidArgument, Log, failure_fields
+from greenroom.bus.tenancy import qualified
 from greenroom.kernel import Limits
 
 from . import steps
@@ -50,7 +51,8 @@ class WorkflowLoop(Loop):
         except Exception as error:
             if isinstance(error, AgentFailed) and error.reason == "budget":
                 raise TurnFailed(str(error), "budget") from error
-            ids = {"session_id": context.session_id, "turn_id": context.turn_id}
+            stored_id = qualified(context.tenant, context.session_id)
+            ids = {"session_id": stored_id, "turn_id": context.turn_id}
             log.warning("workflow failed", agent=step.agent.name, **ids, **failure_fields(error))
             kind = "" if isinstance(error, GreenroomError) else f"{type(error).__name__}: "
             raise TurnFailed(f"{kind}{error}") from error

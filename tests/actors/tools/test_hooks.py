@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from greenroom import Deny, Hook, InvalidArgument, Rewrite, ToolCall, tool
+from greenroom import Deny, Hook, InvalidArgument, Rewrite, ToolCall, tool, workflow
 from greenroom.actors.ports.hooks import Point
 from tests.scripting import outcomes, say, texts, until
 
@@ -69,6 +69,19 @@ async def test_other_hooks_fail_into_the_log_and_harm_nothing(host, caplog, func
     session = await with_hooks(host, *(Hook(point, function, timeout=0.01) for point in points))
     assert ((await say(session)).text, await outcomes(session)) == ("done", ["ok"])
     assert "hook failed" in caplog.text
+
+
+async def test_the_log_names_a_tenants_session_by_its_stored_id(host, caplog):
+    @workflow
+    async def broken(run, text):
+        raise ValueError
+
+    hooks = [Hook("before_turn", lambda *_: 1 / 0), Hook("before_turn", lambda *_: Deny("no"))]
+    runtime = await host.start(broken, hooks=hooks)
+    await say(await runtime.tenant("acme").sessions.create("s"))
+    for what in ("hook failed", "hook cannot act", "workflow failed"):
+        [line] = [line for line in caplog.text.splitlines() if what in line]
+        assert "acme$$:s" in line
 
 
 def test_a_malformed_hook_is_refused():
