@@ -60,7 +60,7 @@ class Capacity:
         self._probing: Slot | None = None
         self._in_use = 0
         self._allowed = slots
-        self._probes = 0
+        self._probes = self._resumed = 0
         self._is_shared = False
         self._last_tenant: tuple[str | None, ...] = ()
         self._answered_at = self._failed_at = self._down_at = -inf
@@ -83,6 +83,18 @@ class Capacity:
         """Forget an outage, for use on another event loop."""
         self._set_timer(None)
         self.problem, self._allowed = None, self.slots
+
+    def resume_held(self) -> tuple[float, float]:
+        """For a turn that an earlier process held: when it joins, and when it counts as failed.
+
+        Until this process knows better, the provider may still be away. So these turns join as
+        slots rise, and the first that fails holds the rest. Other turns do not wait for them.
+        """
+        self.has_answered = True
+        if self._answered_at > -inf:
+            return 0, inf
+        self._resumed += 1
+        return _DOUBLING_SECONDS * (self._resumed.bit_length() - 1), _now()
 
     # What requests have found
 

@@ -115,8 +115,8 @@ class Admission:
         after, slot = self._slots.get(state.listing.id, ("", None))
         if not (slot and after == turn.after and slot.capacity is capacity):
             # Held before a restart. One that has a slot was held here, maybe for another model.
-            capacity.has_answered |= slot is None and turn.held_since is not None
-            slot = self.join(state, capacity)
+            was_held = slot is None and turn.held_since is not None
+            slot = self.join(state, capacity, *(capacity.resume_held() if was_held else ()))
         return None if slot.granted else TurnPaused("model", model.name, capacity.problem)
 
     def join(

@@ -341,3 +341,33 @@ async def test_a_held_turn_is_held_again_if_its_server_is_silent_after_a_restart
         assert event.topic != "turn.finished"
         if event.topic == "turn.paused" and "cannot connect" in (event.data.error or ""):
             break
+
+
+@pytest.mark.parametrize("doubling_seconds", [0.02, 3600])
+async def test_turns_that_were_held_begin_one_by_one_after_a_restart(
+    host, monkeypatch, doubling_seconds
+):
+    names = [*map(str, range(20))]
+    runtime = await host.start(Agent(model=Provider()))
+    ids = [turn.id for turn in await send_to_new(runtime, "first")]
+    await waiting(await runtime.sessions.get("first"), "model")
+    ids += [turn.id for turn in await send_to_new(runtime, *names)]
+    await host.stop()
+
+    async def answer(messages):
+        asked.append(messages[0].text)
+        return await gate.run(None, None)
+
+    asked, gate = [], Gate()
+    monkeypatch.setattr(capacities, "_DOUBLING_SECONDS", doubling_seconds)
+    runtime = await host.start(Agent(model=limited(FunctionModel(answer), 100)))
+    sessions = [await runtime.sessions.get(name) for name in ("first", *names)]
+    await asyncio.gather(*(session.status() for session in sessions))
+    await send_to_new(runtime, "new")
+    await eventually(lambda: "new" in asked)
+    if doubling_seconds > 1:
+        assert len(asked) == 2
+    else:
+        gate.open()
+        turns = [await session.turn(id) for session, id in zip(sessions, ids, strict=True)]
+        assert await statuses(turns) == {"completed"}
