@@ -1,5 +1,6 @@
 """A2A 1.0 on the wire, in its JSON-RPC binding: requests, error codes, and the agent's card."""
 
+import re
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -29,6 +30,8 @@ VERSION_NOT_SUPPORTED = -32009
 
 OUTPUT_MODES = ("text/plain", "application/json")
 
+_WHOLE = re.compile(r"(-?[0-9]{1,15})\.0")  # a longer one may have been rounded
+
 
 class RpcError(Exception):
     """A refusal for which the protocol has a code."""
@@ -45,6 +48,20 @@ class Call(Struct):
     params: Raw = Raw(b"{}")
 
 
+def _normalized(data: Raw) -> Raw:
+    """Sort the keys, and write 3.0 as 3. Other numbers keep their digits.
+
+    The SDKs hold data as a protobuf `Value`. That has no integers, and the order of its keys
+    differs from one process to the next, which would make a resent message another one.
+    """
+
+    def number(text: str) -> int | Raw:
+        return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else Raw(text)
+
+    value = msgspec.json.Decoder(float_hook=number).decode(data)
+    return Raw(msgspec.json.encode(value, order="sorted"))
+
+
 class Part(Struct, rename="camel"):
     text: str | None = None
     raw: str | None = None
@@ -59,7 +76,8 @@ class Part(Struct, rename="camel"):
             != 1
         ):
             raise ValueError("a part has one of `text`, `raw`, `url` and `data`")
-        bytes(self.data).decode()  # a `Raw` is not checked to be UTF-8
+        if self.data:
+            self.data = _normalized(self.data)
 
 
 class Message(Struct, rename="camel"):

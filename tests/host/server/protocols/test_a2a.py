@@ -174,6 +174,49 @@ async def test_a_typed_answer_is_checked_and_a_typed_output_is_a_data_part(here)
     assert MessageToDict(done.artifacts[0].parts[-1].data) == {"number": 7}
 
 
+async def test_the_sdk_can_send_a_whole_number_though_it_writes_each_as_a_float():
+    @workflow
+    async def order(run: Run, text: str) -> str:
+        return f"{text} {await run.ask('How many?', int)} {await run.ask('How heavy?', float)}"
+
+    def reply(task, value):
+        data = {"question": requests(task)[0]["question"], "value": value}
+        return send(api, {"data": data}, taskId=task.id)
+
+    async with (
+        Runtime(":memory:", agents=[order]) as runtime,
+        served(runtime) as url,
+        client(url, "order") as api,
+    ):
+        task = await send(api, {"data": {"items": [4182, -1, 2.5]}})
+        for inexact in (2.5, 2**53 + 1):
+            with pytest.raises(errors.InvalidParamsError, match="Expected `int`"):
+                await reply(task, inexact)
+        assert answer(await reply(await reply(task, 3), 2)) == '{"items":[4182,-1,2.5]} 3 2.0'
+
+
+async def test_a_resent_data_part_runs_once_whatever_the_order_of_its_keys(here):
+    async def post(data, **fields):
+        call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage"}
+        call["params"] = {"message": message({"data": "?"}, **fields)}
+        body = json.dumps(call).replace('"?"', data)
+        async with here.http.post("/v1/a2a/greeter", data=body) as response:
+            return (await response.json())["result"]["task"]
+
+    pairs = ['"a":9007199254740993', '"b":0.10000000000000000001']
+    task, again = [
+        await post("{" + ",".join(each) + "}", messageId="1") for each in (pairs[::-1], pairs)
+    ]
+    assert task["id"] == again["id"]
+    session = await here.runtime.sessions.get(task["contextId"])
+    assert await said(session) == ["{" + ",".join(pairs) + "}"]
+    [question] = await session.questions()
+    pairs = [f'"question":"{question.id}"', '"value":"Ada"']
+    for each in (pairs, pairs[::-1]):
+        done = await post("{" + ",".join(each) + "}", messageId="2", taskId=task["id"])
+        assert done["artifacts"][0]["parts"] == [{"text": "Hello, Ada."}]
+
+
 @pytest.mark.slow
 async def test_text_that_is_taken_back_is_replaced(here):
     async with client(here.url, "fickle") as api:
