@@ -12,7 +12,9 @@ const WAITS = {
 };
 const HELD = "It goes on when the server starts with code that fits, or you can cancel the turn.";
 
-export const isHeld = (status) => Boolean(status?.problem && status.turn_id);
+/** A damaged session is read only up to the damage, so a turn that has ended may look open. */
+export const isDamaged = (status) => /^session .* is damaged \(/s.test(status?.problem ?? "");
+export const isHeld = (status) => Boolean(status?.problem && status.turn_id) && !isDamaged(status);
 
 /** Approvals and questions have cards instead. */
 export function waitBanners(id, waits) {

@@ -1,6 +1,7 @@
 // The calls and questions that wait for an answer in any session: their count, and their view.
 
 import * as api from "../client/api.js";
+import { report } from "../client/connection.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
 import { Deck } from "../session/deck.js";
 import { h, patch } from "../ui/dom.js";
@@ -20,12 +21,15 @@ const AGES = new Map([
 let waiting = null; // in all sessions: `{calls, questions, hasMore}`
 let onCount = null;
 
+// Every view has the count, so it also shows whether the store answers. Streams and awake sessions
+// answer from memory, and would make the page look live while PostgreSQL is away.
 const recount = coalesced(async () => {
   try {
     const [calls, questions] = await Promise.all([
       api.countApprovals(),
       api.allQuestions(MOST_QUESTIONS + 1),
     ]);
+    report("store", true);
     const hasMore = questions.length > MOST_QUESTIONS;
     waiting = { calls, questions: questions.slice(0, MOST_QUESTIONS), hasMore };
     const total = calls + waiting.questions.length;
@@ -33,6 +37,7 @@ const recount = coalesced(async () => {
     document.getElementById("waiting").textContent = count;
     document.title = count ? `(${count}) greenroom` : "greenroom";
   } catch (error) {
+    report("store", Boolean(error.permanent));
     return onCount?.(error);
   }
   await onCount?.();

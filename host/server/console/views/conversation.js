@@ -4,7 +4,7 @@ import * as api from "../client/api.js";
 import { parse } from "../client/json.js";
 import { coalesced, onRefresh } from "../client/refresh.js";
 import { follow, readFirst, readRange } from "../client/stream.js";
-import { isHeld, obstacle, waitBanners } from "../session/banners.js";
+import { isDamaged, isHeld, obstacle, waitBanners } from "../session/banners.js";
 import { Composer } from "../session/composer.js";
 import { Deck } from "../session/deck.js";
 import { PAGE } from "../session/event-window.js";
@@ -191,9 +191,9 @@ class Conversation {
   #paint() {
     const { info, status, approvals, questions } = this.#known;
     const waits = (status ?? info).waiting_for ?? [];
-    const held = isHeld(status);
+    const stuck = isDamaged(status) ? "Damaged" : isHeld(status) && "Held";
     const state = approvals.length ? "awaiting_approval" : info.state;
-    const mark = held ? badge("Held", "bad") : stateBadge({ state, waiting_for: waits });
+    const mark = stuck ? badge(stuck, "bad") : stateBadge({ state, waiting_for: waits });
     const asking = approvals.length + questions.length;
     patch(this.#header, header(info, mark, this.#toggles()));
     patch(
@@ -203,10 +203,10 @@ class Conversation {
       asking > 1 && h("p.faint", null, `${whole(asking)} wait for an answer`),
     );
     patch(this.#facts, sessionFacts(this.#known));
-    this.#composer.element.hidden = info.archived || info.state === "closed";
+    this.#composer.element.hidden = info.archived || info.state === "closed" || isDamaged(status);
     this.#composer.turn = status?.turn_id ?? null;
     this.#composer.steerable = status?.model !== null;
-    this.#transcript.thinking = info.state === "streaming" && !held && !this.#statusIsStale;
+    this.#transcript.thinking = info.state === "streaming" && !stuck && !this.#statusIsStale;
     this.#deck.show([...approvals.slice(0, MOST_CARDS), ...questions.slice(0, MOST_CARDS)]);
   }
 }
