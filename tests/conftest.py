@@ -16,6 +16,13 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_collection_modifyitems(items):
+    """A timeout is there to end a hang, so a slow test's leaves room for a busy machine."""
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(600))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return _refuse_skip((yield), optional=item.path.name == "test_recordings.py")

@@ -83,7 +83,6 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 def test_the_tutorial_goes_from_a_clone_to_a_server_that_survives_two_kills(tmp_path):
     if not shutil.which("curl"):
         pytest.skip("curl is not installed")
@@ -130,7 +129,6 @@ def test_each_chat_command_reaches_its_provider(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 def test_make_run_sets_up_a_fresh_clone_and_serves_a_turn(tmp_path):
     assert ["make", "run"] in COMMANDS and ["make", "test"] in COMMANDS
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)

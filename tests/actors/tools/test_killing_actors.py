@@ -60,7 +60,6 @@ async def audit(store, told):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("kind", ["files", "url"])
 def test_a_kill_neither_loses_nor_repeats_a_change(request, tmp_path, kind):
     store = str(tmp_path) if kind == "files" else request.getfixturevalue(kind)

@@ -21,7 +21,6 @@ URL = "postgresql://127.0.0.1/unused"
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "name",
     [
