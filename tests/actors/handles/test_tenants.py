@@ -339,14 +339,15 @@ async def test_inputs_a_minute_have_no_slack(host):
 async def test_turns_past_turns_at_once_wait_for_room_also_after_a_restart(host):
     gate = Gate(idempotent=True)
     model = FunctionModel(lambda messages: gate.call if messages[-1].text == "wait" else "done")
-    acme, globex = await tenants(host, Agent(model=model, tools=[gate]))
+    acme, globex = await tenants(host, Agent(model=model, tools=[gate]), resume=False)
     await acme.set_quota(Quota(turns_at_once=1))
     await (await acme.sessions.create("a")).send("wait")
     await gate.reached()
     turn = await (await acme.sessions.create("b")).send("go")
     assert (await say(await globex.sessions.create())).text == "done"
-    session = await host.restart("acme$$:b")
+    await (await host.restart("acme$$:a")).status()  # the first to wake gets the room
     await gate.reached()
+    session = await host.runtime.sessions.get("acme$$:b")
     assert (await waiting(session, "quota")).name == "turns_at_once"
     gate.open()
     assert (await (await session.turn(turn.id)).result(10)).text == "done"
