@@ -76,7 +76,7 @@ async def test_what_codex_writes_in_the_users_name_is_no_turn(sessions, text, is
 
 
 def from_agent(*content):
-    return rollout("response_item", type="agent_message", author="/root/scout", content=content)
+    return rollout("response_item", type="agent_message", author="scout", content=content)
 
 
 SEALED = {"type": "encrypted_content", "encrypted_content": "gAAA"}
@@ -87,7 +87,7 @@ SEALED = {"type": "encrypted_content", "encrypted_content": "gAAA"}
     [
         (from_agent({"type": "input_text", "text": "Found"}), ["Found"], {}),
         (
-            rollout("inter_agent_communication", author="/root/scout", content="Found"),
+            rollout("inter_agent_communication", author="scout", content="Found"),
             ["Found"],
             {},
         ),
@@ -100,7 +100,7 @@ async def test_a_message_from_another_agent_is_kept_and_is_a_turn(sessions, line
     lines = [*items(*TURNS), line, *items(said("assistant", "a3"))]
     whole = await sessions.import_text(jsonl(*lines))
     assert [(m.role, m.text, m.metadata) for m in (await whole.messages())[4:-1]] == [
-        ("user", text, {"author": "/root/scout"}) for text in kept
+        ("user", text, {"author": "scout"}) for text in kept
     ]
     assert await left_out(whole) == counts
     undone = await sessions.import_text(jsonl(*lines, UNDO))
