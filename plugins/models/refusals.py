@@ -70,16 +70,20 @@ class Refusals:
     ) -> ModelReply:
         """Ask, and go on without whatever is refused. The first `known` messages stay as given."""
         sent = self.omissions.apply(request, known)
-        if check_budget := getattr(stream, "check_budget", None):  # a session's stream has it
+        if not isinstance(answer := await _answer(ask, sent, stream), Refusal):
+            return answer
+        # A session checks its budgets before the first request. Its stream can check the rest.
+        if check_budget := getattr(stream, "check_budget", None):
             ask = partial(_ask_after, check_budget, ask)
         experiments = Experiments(ask, request, stream)
-        while isinstance(answer := await _answer(ask, sent, stream), Refusal):
+        while isinstance(answer, Refusal):
             if not await _Inquiry(self, experiments, sent, answer).leave_out_cause():
                 return await self._ask_plainly(ask, sent, stream)
             self.cache.forget(sent.messages)  # or what is left out would count as `known`
             refused, sent = sent, self.omissions.apply(request)
             if sent == refused:
                 raise ModelError(str(answer))
+            answer = await _answer(ask, sent, stream)
         return answer
 
     async def _ask_plainly(self, ask: Ask, sent: ModelRequest, stream: ModelStream) -> ModelReply:
