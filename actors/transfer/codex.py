@@ -21,7 +21,7 @@ _SETUP = (
     "Warning: The maximum number of unified exec processes ",
     "Warning: Your account was flagged for potentially high-risk ",
 )
-# The second kind is part of the conversation, but a rollback does not count it as a turn.
+# These are part of the conversation, but a rollback does not count one as a turn.
 _NOTICES = (
     *("<user_shell_command>", "<subagent_notification>", "<hook_prompt"),
     *("<codex_internal_context", "<goal_context>"),
